@@ -14,6 +14,8 @@ NewOrders = Mapping[str, Order | Sequence[Order]]
 Cancelled = WaitingOrder | int | str  # an order, its id, or a symbol for all of its orders
 Cancels = Cancelled | Iterable[Cancelled]
 _ORDER = RequestKind.ORDER
+_SEQUENCES = tuple, list
+_new_tuple: Any = tuple.__new__  # makes a named tuple in half of its constructor's time
 
 
 class Decision:
@@ -73,13 +75,21 @@ class Orders(Decision):
         together: bool = False,
         cancel: Cancels | None = None,
     ) -> None:
-        requests, orders = {}, {}
+        # This sets every field itself, since an agent may make one on every bar and the call would double the time.
+        self.requests = requests = {}
+        self.orders = orders = []
         for symbol, wanted in quantities.items():
-            if isinstance(wanted, (tuple, list)):
-                orders[symbol] = wanted
+            if type(wanted) is Order:
+                orders.append((symbol, wanted))
+            elif isinstance(wanted, _SEQUENCES):
+                orders += _each_order({symbol: wanted})
             else:
-                requests[symbol] = Request(_ORDER, wanted)  # pyright: ignore[reportArgumentType]
-        super().__init__(requests, note, because, together, False, False, orders, cancel)
+                requests[symbol] = _new_tuple(Request, (_ORDER, wanted))
+        self.note = note
+        self.because = because or {}
+        self.together = together
+        self.closes_others = self.unlevered = False
+        self.cancel = () if cancel is None else _each_cancelled(cancel)
 
 
 class Cancel(Decision):
@@ -136,14 +146,14 @@ class Weights(Decision):
 
 
 def _requests(kind: RequestKind, amounts: Mapping[str, float]) -> dict[str, Request]:
-    return {symbol: Request(kind, amount) for symbol, amount in amounts.items()}
+    return {symbol: _new_tuple(Request, (kind, amount)) for symbol, amount in amounts.items()}
 
 
 def _each_order(orders: Any) -> list[tuple[str, Order]]:
     """Return (symbol, order) pairs. What is no order is kept, for the step to name in its error."""
     pairs = []
     for symbol, wanted in orders.items():
-        if isinstance(wanted, Order) or not isinstance(wanted, (tuple, list)):
+        if isinstance(wanted, Order) or not isinstance(wanted, _SEQUENCES):
             pairs.append((symbol, wanted))
         else:
             pairs += [(symbol, order) for order in wanted]

@@ -9,7 +9,7 @@ import numpy as np
 from .agent import Agent
 from .broker.instruments import require_known_rules
 from .broker.terms import Terms
-from .decisions import Weights
+from .decisions import Decision, Weights
 from .errors import InputError
 from .extras import import_extra
 from .market.panel import Panel
@@ -23,6 +23,7 @@ else:
     gymnasium = import_extra("gymnasium", "gym", "paperdesk.gym")
 
 Observer = Callable[[MarketView, AccountView], np.ndarray]
+Actor = Callable[[Any, MarketView, AccountView], Decision | None]
 _MAX_FLOAT = float(np.finfo(np.float32).max)
 _RUIN = 1e-6  # a floor on equity and on its growth, so that a wiped-out account's reward is finite
 
@@ -55,6 +56,7 @@ class Setup(NamedTuple):
     history: int
     shorts: bool
     observe: Observer
+    act: Actor | None
 
 
 class TradingEnv(gymnasium.Env):
@@ -74,8 +76,13 @@ class TradingEnv(gymnasium.Env):
         episode: int | None = None,
         shorts: bool = False,
         observe: Observer = returns_and_weights,
+        act: Actor | None = None,
+        action_space: gymnasium.Space | None = None,
     ) -> None:
-        """An episode has `episode` steps from a random bar, or by default runs from `first` to `last`."""
+        """An episode has `episode` steps from a random bar, or by default runs from `first` to `last`.
+
+        `act` turns an action from `action_space` into any decision, such as one with limit orders.
+        """
         require_known_rules(panel.market, panel.securities)
         self._panel = panel
         self._rows = panel.rows(first, last)
@@ -91,29 +98,37 @@ class TradingEnv(gymnasium.Env):
         if shorts:
             require_shorts(panel.market, "shorts=True")
         self._agent = _PlaceholderAgent(history)
-        self._shorts = shorts
+        self._shorts, self._act = shorts, act
         self._observe = observe
         self._begin(self._rows.start)
-        self.action_space = gymnasium.spaces.Box(-1.0 if shorts else 0.0, 1.0, (len(panel.symbols),), np.float32)
+        weights = gymnasium.spaces.Box(-1.0 if shorts else 0.0, 1.0, (len(panel.symbols),), np.float32)
+        self.action_space = weights if action_space is None else action_space
         self.observation_space = gymnasium.spaces.Box(-_MAX_FLOAT, _MAX_FLOAT, self._observation().shape, np.float32)
 
     @property
     def setup(self) -> Setup:
         """What a policy that learns here depends on."""
         bars = self._panel[: self._rows.stop]
-        return Setup(bars, self._rows.start, self._agent.history, self._shorts, self._observe)
+        return Setup(bars, self._rows.start, self._agent.history, self._shorts, self._observe, self._act)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self._begin(self._rows[int(self.np_random.integers(len(self._rows) - self._steps))])
         return self._observation(), self._info()
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         trader = self._trader
         before = trader.account.equity
         if before <= 0 or trader.account.age >= self._steps:
             raise InputError("The episode has ended. Call reset() before the next step.")
-        trader.submit(decision_of(action, trader.market, self._shorts))
+        if self._act:
+            decision = self._act(action, trader.market, trader.account)
+        else:
+            decision = decision_of(action, trader.market, self._shorts)
+        if isinstance(decision, Decision):
+            trader.submit(decision)
+        elif decision is not None:
+            raise InputError(f"`act` returned {decision!r:.80}. Return a decision, such as Orders or Weights, or None.")
         trader.step_without_agent()
         growth = trader.account.equity / before
         reward = float(np.log(max(growth, _RUIN)))

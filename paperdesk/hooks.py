@@ -1,7 +1,8 @@
 """Checking what an agent's hooks return, for replay, `check` and the daemon alike."""
 
+import math
 import reprlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,7 +10,7 @@ from .broker.enums import Request, RequestKind
 from .broker.terms import Risk
 from .decisions import Decision
 from .errors import InputError
-from .orders import Order, WaitingOrder
+from .orders import Order
 from .redaction import redact
 
 MAX_HISTORY = 1_000_000  # bars
@@ -20,6 +21,8 @@ MAX_REASONS_BYTES = 8_000_000
 MAX_STATUS_LENGTH = 2_000
 
 _REQUEST_KINDS = frozenset(RequestKind) - {RequestKind.NONE}
+_PLAIN_NUMBERS = frozenset([float, int])
+_NUMBERS: Any = float, int, Real  # the first two are found faster
 _WHOLE_REPR = reprlib.Repr()
 _WHOLE_REPR.maxother = 100_000
 
@@ -86,43 +89,58 @@ def not_a_decision(value: object) -> HookError:
     return HookError("result from `decide`", value, "Return Weights, Positions, Orders, Cancel, Wait or None.")
 
 
-def checked_requests(decision: Decision) -> Mapping[str, Request]:
-    requests = decision.requests
-    if not isinstance(requests, Mapping):
+def checked_requests(decision: Decision, column: Callable[[str], int]) -> list[tuple[int, Request]]:
+    """Return each of a decision's requests with its symbol's column."""
+    requests, found = decision.requests, []
+    if type(requests) is not dict and not isinstance(requests, Mapping):
         raise not_a_decision(requests)
     for symbol, request in requests.items():
         if not (isinstance(symbol, str) and isinstance(request, Request) and request.kind in _REQUEST_KINDS):
             raise HookError("request", {symbol: request}, "Give Weights, Positions or Orders a number for each symbol.")
+        amount = request.amount
         try:
-            is_finite = bool(abs(request.amount) < MAX_AMOUNT) and not isinstance(request.amount, complex)
+            if type(amount) not in _PLAIN_NUMBERS:
+                amount = math.inf if isinstance(amount, complex) or not abs(amount) < MAX_AMOUNT else float(amount)
         except (TypeError, ValueError):
-            is_finite = False
-        if not is_finite:
-            amount = redact(str(request.amount))
-            raise HookError(f"The agent asked for {amount:.80} of {symbol}. Ask for a finite, real amount.")
-    return requests
+            amount = math.inf
+        if not -MAX_AMOUNT < amount < MAX_AMOUNT:
+            asked = redact(str(request.amount))
+            raise HookError(f"The agent asked for {asked:.80} of {symbol}. Ask for a finite, real amount.")
+        found.append((column(symbol), request))
+    return found
 
 
-def check_orders(decision: Decision) -> None:
-    """Raise HookError for a new order or a cancellation that has no meaning. A bad price is left to the broker."""
-    for symbol, order in decision.orders:
-        if not (isinstance(symbol, str) and isinstance(order, Order)):
-            raise HookError("order", {symbol: order}, "Give each symbol a paperdesk.Order, or a list of them.")
-        if fix := order_fault(order) or (decision.together and "Only plain quantities can fill `together`."):
-            given = ", ".join(f"{name}={value!r}" for name, value in order.given().items())
-            raise HookError(f"The agent's order for {symbol} is Order({redact(given):.200}). {fix}")
-    for cancelled in decision.cancel:
-        if not isinstance(cancelled, (WaitingOrder, str)) and not _is_id(cancelled):
-            raise HookError("`cancel`", cancelled, "Give orders from `account.orders`, their ids, or symbols.")
+def check_order(symbol: Any, order: Any, together: bool) -> None:
+    """Raise HookError for a new order that has no meaning. A bad price is left to the broker."""
+    if not (isinstance(symbol, str) and isinstance(order, Order)):
+        raise HookError("order", {symbol: order}, "Give each symbol a paperdesk.Order, or a list of them.")
+    if fix := order_fault(order) or (together and "Only plain quantities can fill `together`."):
+        given = ", ".join(f"{name}={value!r}" for name, value in order.given().items())
+        raise HookError(f"The agent's order for {symbol} is Order({redact(given):.200}). {fix}")
+
+
+def checked_id(cancelled: Any) -> int:
+    if isinstance(cancelled, bool) or not isinstance(cancelled, Integral) or not abs(int(cancelled)) < MAX_AMOUNT:
+        raise HookError("`cancel`", cancelled, "Give orders from `account.orders`, their ids, or symbols.")
+    return int(cancelled)
 
 
 def order_fault(order: Order) -> str:
     """Return how to mend an order whose parts do not fit together, or an empty string."""
     quantity, limit, stop, trail, trail_amount, valid, stop_loss, take_profit, trailing_stop, reduce_only = order
-    for number in (quantity, limit, stop, trail, trail_amount, stop_loss, take_profit, trailing_stop):
-        if number is not None and not isinstance(number, (float, int, Real)):
-            return "Give its quantity and prices as numbers."
-    if valid is not None and not (isinstance(valid, str) and valid in ("bar", "day", "gtc")):
+    # Testing each in turn takes less time than a loop, and an agent may place orders on every bar.
+    if not (
+        (quantity is None or isinstance(quantity, _NUMBERS))
+        and (limit is None or isinstance(limit, _NUMBERS))
+        and (stop is None or isinstance(stop, _NUMBERS))
+        and (trail is None or isinstance(trail, _NUMBERS))
+        and (trail_amount is None or isinstance(trail_amount, _NUMBERS))
+        and (stop_loss is None or isinstance(stop_loss, _NUMBERS))
+        and (take_profit is None or isinstance(take_profit, _NUMBERS))
+        and (trailing_stop is None or isinstance(trailing_stop, _NUMBERS))
+    ):
+        return "Give its quantity and prices as numbers."
+    if valid is not None and not (isinstance(valid, str) and valid in {"bar", "day", "gtc"}):
         return 'Make `valid` "bar", "day" or "gtc".'
     if reduce_only is not False and (isinstance(reduce_only, Collection) or reduce_only not in (True, False)):
         return "Make `reduce_only` True or False."
@@ -130,15 +148,11 @@ def order_fault(order: Order) -> str:
     if quantity is None:
         is_only_exits = has_exit and limit is stop is trail is trail_amount is None
         return "" if is_only_exits else "Give it a quantity, or only `stop_loss`, `take_profit` and `trailing_stop`."
-    if not abs(quantity) < MAX_AMOUNT:
+    if not -MAX_AMOUNT < quantity < MAX_AMOUNT:
         return "Give it a finite quantity."
-    if (trail is not None) + (trail_amount is not None) + (limit is not None) > 1:
+    if not (trail is trail_amount is None) and (limit is not None or None not in (trail, trail_amount)):
         return "Give it only one of `limit`, `trail` and `trail_amount`."
     return "An order that only reduces a position opens none for exits to close." if reduce_only and has_exit else ""
-
-
-def _is_id(value: Any) -> bool:
-    return isinstance(value, (int, Integral)) and not isinstance(value, bool) and abs(int(value)) < MAX_AMOUNT
 
 
 def check_description(note: str, reasons: str | None) -> None:

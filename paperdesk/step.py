@@ -10,16 +10,29 @@ from .agent import Agent
 from .broker.broker import Broker, TradingTerms
 from .broker.terms import Terms
 from .decisions import Decision
-from .hooks import check_orders, checked_features, checked_requests, not_a_decision
+from .hooks import check_order, checked_features, checked_id, checked_requests, not_a_decision
 from .market.panel import Panel
 from .market.scores import with_scores
 from .market.view import Cursor, MarketView
 from .orders import WaitingOrder
 
+_FEW_SYMBOLS = 4  # a loop over so many is faster than numpy
+
 
 def bars_kept(agent: Agent) -> int:
     """Return how many bars before the current one a step needs: the agent's `history` less one, and at least one."""
     return max(agent.declared.history - 1, 1)
+
+
+class _Columns(dict[str, int]):
+    """A broker's columns by symbol, in any accepted spelling, for a lookup without a call in Python."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+
+    def __missing__(self, symbol: str) -> int:
+        self[symbol] = self._broker.panel.column(symbol)
+        return self[symbol]
 
 
 class Trader:
@@ -34,6 +47,7 @@ class Trader:
         self.agent = agent
         self.broker = Broker(panel, terms.with_risk(agent.declared.risk))
         self.account = AccountView(self)
+        self._column = _Columns(self.broker).__getitem__
         self._history, self._optional_fields = agent.declared.history, agent.declared.optional_fields
         self.cursor = Cursor(0, {})
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
@@ -91,46 +105,47 @@ class Trader:
         return self.broker
 
     def submit(self, decision: Decision) -> None:
-        column = self.broker.panel.column
-        requests = [(column(symbol), request) for symbol, request in checked_requests(decision).items()]
-        broker = self.sync_broker()
-        if decision.closes_others:
-            broker.clear()
-            broker.orders.cancel_in((slot for slot, _ in requests), invert=True)
-        if requests or decision.closes_others:
-            broker.place(requests, decision.together, decision.unlevered)
-        if decision.orders or (requests and not decision.unlevered):
-            self.may_borrow = True
-        if decision.orders or decision.cancel:
-            self._submit_orders(decision)
-
-    def _submit_orders(self, decision: Decision) -> None:
-        check_orders(decision)
-        column, book = self.broker.panel.column, self.broker.orders
-        orders = [(column(symbol), order) for symbol, order in decision.orders]
+        broker, column = self.broker, self._column
+        if self.pending_bars or broker.orders.has_changes:
+            self.sync_broker()
+        if decision.requests or decision.closes_others:
+            requests = checked_requests(decision, column)
+            if decision.closes_others:
+                broker.clear()
+                broker.orders.cancel_outside(requests)
+            broker.place(requests, bool(decision.together), bool(decision.unlevered))
+            if requests and not decision.unlevered:
+                self.may_borrow = True
         for cancelled in decision.cancel:
             if isinstance(cancelled, str):
-                book.cancel_in([column(cancelled)])
+                broker.orders.cancel_in(column(cancelled))
             elif isinstance(cancelled, WaitingOrder):
-                book.cancel(cancelled.id, column(cancelled.symbol))
+                broker.orders.cancel(cancelled.id, column(cancelled.symbol))
             else:
-                book.cancel(int(cancelled))
-        for slot, order in orders:
-            book.place(slot, order)
+                broker.orders.cancel(checked_id(cancelled))
+        for symbol, order in decision.orders:
+            check_order(symbol, order, decision.together)
+            broker.orders.place(column(symbol), order)
+            self.may_borrow = True
 
 
 class AccountView:
     """A read-only view of the agent's account at this bar's close. Its arrays are in the order of `market.symbols`."""
 
-    __slots__ = ("_trader",)
+    __slots__ = ("_cash", "_equity", "_quantities", "_quantity_cells", "_steps", "_trader")
 
     def __init__(self, trader: Trader) -> None:
         self._trader = trader
+        # These views are kept because making one takes longer than the broker takes for a bar.
+        accounts = trader.broker.accounts
+        self._cash, self._equity, self._steps = accounts["cash"].data, accounts["equity"].data, accounts["steps"].data
+        self._quantities = trader.broker.positions["quantity"][0]
+        self._quantity_cells = self._quantities.data
 
     @property
     def age(self) -> int:
         """The number of bars that the account has seen before this one, so 0 on its first bar."""
-        return int(self._trader.broker.accounts["steps"][0]) + self._trader.pending_bars - 1
+        return self._steps[0] + self._trader.pending_bars - 1
 
     @property
     def days(self) -> int:
@@ -155,17 +170,20 @@ class AccountView:
     @property
     def cash(self) -> float:
         """The cash balance, which includes the proceeds of short sales and is negative under a margin loan."""
-        return float(self._trader.sync_broker().accounts["cash"][0])
+        self._trader.sync_broker()
+        return self._cash[0]
 
     @property
     def equity(self) -> float:
         """The account's value: cash, positions at this close and dividends due, less accrued financing costs."""
-        return float(self._trader.sync_broker().accounts["equity"][0])
+        self._trader.sync_broker()
+        return self._equity[0]
 
     @property
     def quantities(self) -> np.ndarray:
         """The quantity held of each symbol, which is negative for a short position."""
-        return self._trader.sync_broker().positions["quantity"][0].copy()
+        self._trader.sync_broker()
+        return self._quantities.copy()
 
     @property
     def entry_prices(self) -> np.ndarray:
@@ -180,6 +198,9 @@ class AccountView:
     @property
     def positions(self) -> dict[str, float]:
         """The signed quantity of each open position, by symbol."""
-        quantities = self.quantities
-        symbols = self._trader.market.symbols
-        return {symbols[column]: float(quantities[column]) for column in np.flatnonzero(quantities)}
+        self._trader.sync_broker()
+        symbols, quantities, held = self._trader.market.symbols, self._quantity_cells, {}
+        for column in range(len(symbols)) if len(symbols) <= _FEW_SYMBOLS else self._quantities.nonzero()[0].tolist():
+            if quantities[column]:
+                held[symbols[column]] = quantities[column]
+        return held

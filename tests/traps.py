@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from paperdesk import Agent, Orders, Terms, Weights, api
+from paperdesk import Agent, Order, Orders, Terms, Weights, api
 
 WARM_UP = 250  # bars before the first decision, from which a broker may estimate its costs
 FALSE_ALARM = 0.001  # the chance that a trap with no profit is said to have one
@@ -193,6 +193,16 @@ def misprinted_closes(generator, size):
     bars = bars_from(fair_prices(generator, len(times), size.symbols, 0.01).round(4))
     closes = bars["close"] * misprints(generator, bars["close"].shape)
     return Market("us", times, opening_at_last_close(reprinted(bars, close=closes.round(4))))
+
+
+def random_walk(generator, size, trades=20, wrong_extremes=False):
+    """Prices move in cents. With `wrong_extremes`, some highs and lows are misprints."""
+    times = sessions(WARM_UP + size.bars)
+    bars = bars_from(fair_prices(generator, len(times), size.symbols, 0.01, trades=trades, mirrored=True).round(2))
+    if wrong_extremes:
+        wrong = (bars["close"] * misprints(generator, bars["close"].shape)).round(2)
+        bars |= {"high": np.maximum(bars["high"], wrong), "low": np.minimum(bars["low"], wrong)}
+    return Market("us", times, bars)
 
 
 def jumps_that_may_reverse(generator, size):
@@ -378,6 +388,39 @@ class Slicer(Agent):
         return Orders(dict(zip(market.symbols, side * market.volume[-1] / 5, strict=True)))
 
 
+class MarketMaker(Agent):
+    """Bid below each close and offer above it, and keep no more than one stake long or short."""
+
+    class Params(Agent.Params):
+        distance: float = 0.005
+
+    history = 1
+
+    def decide(self, market, account):
+        orders, stake = {}, account.equity / len(market.symbols) / 2
+        for symbol, close, held in zip(market.symbols, market.last_close[-1], account.quantities, strict=True):
+            orders[symbol] = [
+                Order(side * (abs(held) or stake // close), limit=close * (1 - side * self.params.distance))
+                for side in (1, -1)
+                if side * held <= 0
+            ]
+        return Orders(orders)
+
+
+class Scalper(MarketMaker):
+    """Bid below each close, with a target so near that the same bar often prints it."""
+
+    def decide(self, market, account):
+        bids, stake = market.last_close[-1] * (1 - self.params.distance), account.equity / len(market.symbols) / 2
+        return Orders(
+            {
+                symbol: Order(stake // bid, limit=bid, stop_loss=bid * 0.97, take_profit=bid * 1.004)
+                for symbol, bid, held in zip(market.symbols, bids, account.quantities, strict=True)
+                if not held
+            }
+        )
+
+
 # Traps
 
 
@@ -482,5 +525,13 @@ TRAPS = {
     "borrow fee": cost_trap(partial(hard_to_borrow, bars=130), Holder, {"weights": (-0.9,), "bars": 126}),
     # The short is still open when the data ends, within its first month.
     "borrow fee not yet posted": cost_trap(partial(hard_to_borrow, bars=20), Holder, {"weights": (-0.9,)}),
+    "limits on a random walk": Trap(random_walk, MarketMaker),
+    "limits inside a bounce": cost_trap(
+        partial(daily_bounce, trades=20, traded_value=300_000, volatility=0.003), MarketMaker, {"distance": 0.017}
+    ),
+    "limits at misprinted highs and lows": Trap(
+        partial(random_walk, wrong_extremes=True), MarketMaker, {"distance": 0.1}
+    ),
+    "targets in the entry's own bar": Trap(random_walk, Scalper),
     "a large order in slices": cost_trap(gain_below_impact, Slicer, cash=500_000_000),
 }

@@ -4,6 +4,7 @@ import math
 import mmap
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from .order_book import OrderBook
 from .terms import Terms
 
 _LARGE_ARRAY = 1 << 20  # bytes
+_NONE_OR_WEIGHT = np.array([RequestKind.NONE, RequestKind.WEIGHT], np.int8)
 
 
 class TradingTerms(NamedTuple):
@@ -61,7 +63,9 @@ class Broker:
         self.positions = self._flat[columns]
         # These views are kept because making one takes longer than placing a request.
         self._requests = self.positions["request"], self.positions["amount"], self.positions["refused"]
-        self._together, self._unlevered = self.accounts["together"], self.accounts["unlevered"]
+        self._quantities = self.positions["quantity"]
+        self._request_cells = tuple(view.data for view in self._requests)
+        self._together, self._unlevered = self.accounts["together"].data, self.accounts["unlevered"].data
         taxes_dividends = "dividend_tax_month" in VENUES[panel.market].costs
         zeros = _mostly_unused_zeros if recorded else np.zeros
         self.lots = zeros((count, slots, MAX_TAX_LOTS if taxes_dividends else 0), LOT)
@@ -69,6 +73,7 @@ class Broker:
         self._scratch, self._quotes = np.zeros(slots, np.int64), blank_bars(1, 1)[0]
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
         self._journals = zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
+        self._run = None
 
     def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
         """Reset the accounts `which` to their opening cash, with `rows` as next bars and `columns` as symbols."""
@@ -83,21 +88,28 @@ class Broker:
         """
         self.panel = panel.read_only()
         self.accounts["row"] = row - 1
+        self._run = None
         if 0 < self.curves.shape[1] < len(panel):
             self.curves = np.zeros((len(self.accounts), len(panel)))
 
     def advance(self, count: int = 1) -> None:
         """Take every account through `count` bars of corporate actions, fills, marks and risk limits."""
-        market, orders = (self.panel.bars, self.panel.clock, self._rate_periods), self.orders
+        orders = self.orders
         has_changes, orders.has_changes = orders.has_changes, False
-        while True:
-            arrays = self.accounts, self.positions, self.lots, self._journals, self.curves, self._scratch
-            left = engine.advance(*market, *arrays, orders.records, self._quotes, has_changes, count)
-            if left < 0:
-                return
-            has_changes, count = has_changes and left == count, left
+        while (left := (self._run or self._bind_and_run)(orders.records, has_changes, count)) >= 0:
             # The engine stopped early because a journal is full.
             self._journals = np.concatenate([self._journals, self._journals], axis=1, dtype=ENTRY)
+            self._run = None
+            has_changes, count = has_changes and left == count, left
+
+    def _bind_and_run(self, orders: np.ndarray, has_changes: bool, count: int) -> int:
+        """Call the engine, and let `_run` call it directly from now on. Clear `_run` after replacing an array."""
+        market = self.panel.bars, self.panel.clock, self._rate_periods
+        books = self.accounts, self.positions, self.lots, self._journals, self.curves
+        arrays = *market, *books, self._scratch, self._quotes
+        left = engine.advance(*arrays, orders, has_changes, count)
+        self._run = partial(engine.advance_unchecked(), *arrays)
+        return left
 
     def place(
         self,
@@ -107,17 +119,16 @@ class Broker:
         account: int = 0,
     ) -> None:
         """Queue each (slot, request) pair for the next open, replacing any earlier request for that slot."""
-        kinds, amounts, refusals = self._requests
+        kinds, amounts, refusals = self._request_cells
         if self._together[account] and not together:
             # Legs that still wait stay tied, or one of them could fill alone.
             requests = list(requests)
-            together = bool(np.delete(kinds[account], [slot for slot, _ in requests]).any())
+            together = bool(np.delete(self._requests[0][account], [slot for slot, _ in requests]).any())
         self._together[account] = together
         self._unlevered[account] = unlevered
-        for slot, request in requests:
-            kinds[account, slot] = int(request.kind)
-            amounts[account, slot] = request.amount
-            refusals[account, slot] = 0
+        for slot, (kind, amount) in requests:
+            cell = account, slot
+            kinds[cell], amounts[cell], refusals[cell] = kind, amount, 0
 
     def place_many(self, kinds: np.ndarray | int, amounts: np.ndarray, where: np.ndarray | bool = True) -> None:
         """Queue requests for all accounts at once, in the slots that `where` selects. Arrays are accounts × slots."""
@@ -127,10 +138,10 @@ class Broker:
 
     def clear(self, account: int = 0) -> None:
         """Queue the closing of every position, and withdraw all other requests."""
-        positions = self.positions[account]
-        positions["request"] = np.where(positions["quantity"], RequestKind.WEIGHT, RequestKind.NONE)
-        positions["amount"] = positions["refused"] = 0
-        self.accounts["together"][account] = False
+        kinds, amounts, refusals = self._requests
+        amounts[account] = refusals[account] = 0
+        kinds[account] = _NONE_OR_WEIGHT.take(self._quantities[account].astype(bool))
+        self._together[account] = False
 
     def halt(self, reason: Reason, account: int = 0) -> None:
         """Close every position from the next open on, and refuse the agent's requests until `resume` is called."""

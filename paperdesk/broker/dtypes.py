@@ -150,7 +150,7 @@ ORDER_STATE = {
     "trail_amount": "f8",
     "day": "i4",  # on which it was placed, or began once it `has_begun`
     "kind": "i1",  # an OrderKind
-    "side": "i1",  # 1 to buy, -1 to sell
+    "side": "i8",  # 1 to buy, -1 to sell
     "valid": "i1",  # a Validity
     "refused": "i1",  # the Reason that last held it up
     "halted": "i1",  # the Reason for a halt since the last bar, which ends it at the next
@@ -164,18 +164,23 @@ ORDER_STATE = {
 _ORDER_PLAN = {
     "is_new": "?",
     "is_rounded": "?",
-    "ending": "i1",  # the Reason why it is about to be removed
+    "ending": "i8",  # the Reason why it is about to be removed
     "in_play": "?",  # this bar may still act on it
     "at_open": "?",
     "rests": "?",
-    "slot": "i4",
+    "slot": "i8",
     "start": "f8",  # for an exit, the price at which its entry filled after the open, or 0
     "late": "f8",  # the quantity of that fill, if it was at a limit
     "size": "f8",  # the quantity whose impact the price must cover
     "best": "f8",  # the best price that is known to come after the order is live
     "price": "f8",
 }
-ORDER = _record(ORDER_STATE, _ORDER_PLAN)
+# The fields that placing an order sets. They come first in the record, and the rest begin at zero.
+ORDER_GIVEN = (
+    *("id", "group", "slot", "kind", "side", "quantity", "limit", "stop", "trail", "trail_amount", "valid"),
+    *("reduce_only", "is_exit", "covers_position", "ending", "is_new"),
+)
+ORDER = _record(dict.fromkeys(ORDER_GIVEN, "") | ORDER_STATE | _ORDER_PLAN)
 
 ENTRY = _record(
     {

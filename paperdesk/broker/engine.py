@@ -124,8 +124,8 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
         journals: np.ndarray,
         curves: np.ndarray,
         scratch: np.ndarray,
-        orders: np.ndarray,
         quotes: np.ndarray,
+        orders: np.ndarray,
         has_changes: bool,
         count: int,
     ) -> int:
@@ -172,3 +172,12 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
 # all the broker's sources keeps an edit to any of them from leaving stale rules in use.
 _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(bar_layout.__file__)]
 advance, slippage = _compile(sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest())
+
+
+def advance_unchecked() -> Callable[..., int]:
+    """Return `advance` for arguments of the types that it has just been called with.
+
+    Finding the compiled version that fits the arguments takes longer than a bar, so that is skipped if there is one.
+    """
+    first, *others = advance.overloads.values()  # pyright: ignore[reportFunctionMemberAccess]
+    return advance if others else first.entry_point

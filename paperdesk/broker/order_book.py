@@ -1,15 +1,17 @@
 """Writes an agent's orders and cancellations into the broker's records, and reads back those that wait."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..orders import Order, WaitingOrder
-from .dtypes import ORDER, ORDER_STATE
-from .enums import OrderKind, Reason, RequestKind, Validity, display_name
+from .dtypes import ORDER, ORDER_GIVEN, ORDER_STATE
+from .enums import OrderKind, Reason, Request, RequestKind, Validity, display_name
 
 MAX_WAITING_ORDERS = 5_000  # in one account, where each exit counts as one
+_NEARLY_FULL = MAX_WAITING_ORDERS - 3
 _MAX_PRICE = 1e15
 _KIND_NAMES = [display_name(kind) for kind in OrderKind]
 _VALIDITY_NAMES = [display_name(validity) for validity in Validity]
@@ -17,11 +19,10 @@ _VALIDITY_NAMES = [display_name(validity) for validity in Validity]
 _VALIDITIES = {display_name(validity): validity.value for validity in Validity}
 _MARKET, _LIMIT, _STOP, _STOP_LIMIT, _TRAILING_STOP, _STOP_LOSS, _TAKE_PROFIT = map(int, list(OrderKind)[1:])
 _CANCELLED = Reason.CANCELLED.value
-_GIVEN = [
-    *("id", "group", "slot", "kind", "side", "quantity", "limit", "stop", "trail", "trail_amount", "valid"),
-    *("reduce_only", "is_exit", "covers_position", "ending", "is_new"),
-    *("filled", "refused", "has_begun", "triggered", "halted"),  # these begin at zero
-]
+# Packing a record's bytes is several times faster than assigning its fields.
+_GIVEN_FORMAT = "".join(ORDER[name].char for name in ORDER_GIVEN)
+_pack_record = struct.Struct(f"{_GIVEN_FORMAT}{ORDER.itemsize - struct.calcsize(_GIVEN_FORMAT)}x").pack_into
+_SIZE = ORDER.itemsize
 _SHOWN = ["id", "slot", "kind", "side", "quantity", "filled", "limit", "stop", "valid", "triggered", "group"]
 
 
@@ -47,6 +48,8 @@ class OrderBook:
 
     def waiting(self, symbols: tuple[str, ...]) -> list[WaitingOrder]:
         """Return the waiting orders, given the symbol of each slot."""
+        if not self._count[0]:
+            return []
         return [
             WaitingOrder(
                 number,
@@ -81,27 +84,43 @@ class OrderBook:
         """Add an order and its exits, each with the next id. The engine refuses them all if one is unusable."""
         quantity, limit, stop, trail, trail_amount, valid, stop_loss, take_profit, trailing_stop, reduce_only = order
         has_stop_loss = stop_loss is not None or trailing_stop is not None
-        exits = has_stop_loss + (take_profit is not None)
+        has_exits = has_stop_loss or take_profit is not None
         side = self._coming_side(slot) if quantity is None else -1 if quantity < 0 else 1
         refusal = 0
-        if not _has_usable_prices(order):
+        if not (
+            (limit is None or 0 < limit < _MAX_PRICE)
+            and (stop is None or 0 < stop < _MAX_PRICE)
+            and (trail is None or 0 < trail < 1)
+            and (trail_amount is None or 0 < trail_amount < _MAX_PRICE)
+            and (stop_loss is None or 0 < stop_loss < _MAX_PRICE)
+            and (take_profit is None or 0 < take_profit < _MAX_PRICE)
+            and (trailing_stop is None or 0 < trailing_stop < 1)
+        ):
             refusal = Reason.BAD_PRICE
             limit = stop = trail = trail_amount = stop_loss = take_profit = trailing_stop = None
-        elif self._is_full(exits + (quantity is not None)):
-            refusal = Reason.TOO_MANY_ORDERS
+        elif self._count[0] > _NEARLY_FULL:
+            added = (quantity is not None) + has_stop_loss + (take_profit is not None)
+            staying = self._endings[: self._count[0]].tolist().count(0)
+            refusal = Reason.TOO_MANY_ORDERS if staying + added > MAX_WAITING_ORDERS else 0
 
-        group = self._last_id[0] + 1 if exits else 0
+        number = self._last_id[0] + 1
+        group = number if has_exits else 0
         if quantity is not None:
-            kind = kind_of(order)
+            kind = _LIMIT if stop is None and limit else kind_of(order)  # the usual kind needs no call
             validity = _VALIDITIES[valid or ("gtc" if kind == _TRAILING_STOP else "day")]
-            prices = limit or 0, stop or 0, trail or 0, trail_amount or 0
-            self._add(group, slot, kind, side, quantity, *prices, validity, reduce_only, False, False, refusal)
-        if exits:
-            terms = _VALIDITIES[(quantity is None and valid) or "gtc"], True, True, quantity is None, refusal
+            self._last_id[0] = number
+            offset = self._next_offset()
+            _pack_record(
+                self._bytes, offset, number, group, slot, kind, side, quantity,
+                limit or 0.0, stop or 0.0, trail or 0.0, trail_amount or 0.0,
+                validity, reduce_only, False, False, refusal, True,
+            )  # fmt: skip
+        if has_exits:
+            terms = _VALIDITIES[(quantity is None and valid) or "gtc"], True, True, quantity is None, refusal, True
             if has_stop_loss:
-                self._add(group, slot, _STOP_LOSS, -side, 0, 0, stop_loss or 0, trailing_stop or 0, 0, *terms)
+                self._add_exit(group, slot, _STOP_LOSS, -side, 0, 0, stop_loss or 0, trailing_stop or 0, 0, *terms)
             if order.take_profit is not None:
-                self._add(group, slot, _TAKE_PROFIT, -side, 0, take_profit or 0, 0, 0, 0, *terms)
+                self._add_exit(group, slot, _TAKE_PROFIT, -side, 0, take_profit or 0, 0, 0, 0, *terms)
 
     def cancel(self, number: int, slot: int = -1) -> None:
         """Cancel the order with this id. If none waits, the journal says so, under the symbol of `slot` if given."""
@@ -112,16 +131,24 @@ class OrderBook:
             self.has_changes = True
         else:
             reason = Reason.ALREADY_ENDED if 0 < number <= self.last_id else Reason.UNKNOWN_ORDER
-            self._append(number, 0, slot, *[0] * 11, reason, False)
+            offset = self._next_offset()
+            _pack_record(self._bytes, offset, number, 0, slot, *[0] * 11, reason, False)
 
-    def cancel_in(self, slots: Iterable[int], invert: bool = False) -> None:
-        """Cancel every order in these slots, or with `invert` in all the others."""
-        if count := self._count[0]:
-            chosen = set(slots)
-            for index, slot in enumerate(self._slots[:count].tolist()):
-                if (slot in chosen) != invert:
-                    self._endings[index] = self._endings[index] or _CANCELLED
-            self.has_changes = True
+    def cancel_in(self, slot: int) -> None:
+        """Cancel every order in this slot."""
+        self._cancel_where(slot.__eq__)
+
+    def cancel_outside(self, requests: Iterable[tuple[int, Request]]) -> None:
+        """Cancel every order whose slot has none of these requests."""
+        if self._count[0]:
+            named = {slot for slot, _ in requests}
+            self._cancel_where(lambda slot: slot not in named)
+
+    def _cancel_where(self, is_chosen: Callable[[int], bool]) -> None:
+        for index, slot in enumerate(self._slots[: self._count[0]].tolist()):
+            if is_chosen(slot) and not self._endings[index]:
+                self._endings[index] = _CANCELLED
+                self.has_changes = True
 
     def _coming_side(self, slot: int) -> int:
         """Return 1 or -1 for the side of the position that the slot's waiting request, if any, leads to."""
@@ -129,29 +156,25 @@ class OrderBook:
         coming = held + amount if request == RequestKind.ORDER else amount if request else held
         return -1 if (coming or held) < 0 else 1
 
-    def _is_full(self, added: int) -> bool:
-        count = self._count[0]
-        if count + added <= MAX_WAITING_ORDERS:
-            return False
-        return count + added - int(np.count_nonzero(self._endings[:count])) > MAX_WAITING_ORDERS
-
-    def _add(self, *values: Any) -> None:
+    def _add_exit(self, *values: Any) -> None:
         self._last_id[0] += 1
-        self._append(self._last_id[0], *values, True)
+        offset = self._next_offset()
+        _pack_record(self._bytes, offset, self._last_id[0], *values)
 
-    def _append(self, *values: Any) -> None:
-        """Write the values of `_GIVEN` into the first free record."""
+    def _next_offset(self) -> int:
+        """Count one more record, making room for it if need be, and return where its bytes begin."""
         count = self._count[0]
-        if count == len(self.records):
+        if count == self._capacity:
             self._use(np.concatenate([self.records, np.zeros(count + 8, ORDER)], dtype=ORDER))
-        self._given[count] = *values, 0, 0, False, False, 0
         self._count[0] = count + 1
         self.has_changes = True
+        return count * _SIZE
 
     def _use(self, records: np.ndarray) -> None:
         # These views are kept because making one takes longer than placing an order.
-        self.records, self._given, self._shown = records, records[_GIVEN], records[_SHOWN]
-        self._ids, self._slots, self._endings = records["id"].data, records["slot"], records["ending"].data
+        self.records, self._capacity = records, len(records)
+        self._bytes, self._shown = records.view(np.uint8).data, records[_SHOWN]
+        self._ids, self._slots, self._endings = records["id"].data, records["slot"].data, records["ending"].data
 
 
 def kind_of(order: Order) -> int:
@@ -161,10 +184,3 @@ def kind_of(order: Order) -> int:
     if order.stop is not None:
         return _STOP if order.limit is None else _STOP_LIMIT
     return _MARKET if order.limit is None else _LIMIT
-
-
-def _has_usable_prices(order: Order) -> bool:
-    for price in (order.limit, order.stop, order.trail_amount, order.stop_loss, order.take_profit):
-        if price is not None and not 0 < price < _MAX_PRICE:
-            return False
-    return (order.trail is None or 0 < order.trail < 1) and (order.trailing_stop is None or 0 < order.trailing_stop < 1)

@@ -137,7 +137,7 @@ def _execute(book: Book, orders: Records, index: int, bar: Record, quote: Record
     if order.stop:
         order.triggered = True
         if order.is_exit:
-            _end_others(orders, index, True)
+            _end_others(orders, index, order.triggered)
     size = _size_held_in_time(account, order, position, bar) if order.price else 0.0
     if not size:
         return 0.0
@@ -161,7 +161,7 @@ def _execute(book: Book, orders: Records, index: int, bar: Record, quote: Record
         added = added_exposure(position) * valuation_price(position, bar)
         _fill(book, orders, index, quote, rates)
     elif not order.ending:
-        note_once(book, order, position.cut)
+        note_once(book, order, np.int64(position.cut))
     position.wanted = position.limit = 0.0
     return added
 
@@ -173,7 +173,7 @@ def _fill(book: Book, orders: Records, index: int, quote: Record, rates: Record)
     position = book.positions[order.slot]
     held, entry_index = position.quantity, book.account.entries
     trade(book, order.slot, quote, rates)
-    label_entry(book, order, entry_index, position.cut)
+    label_entry(book, order, entry_index, np.int64(position.cut))
     order.filled, order.refused = round_quantity(order.filled + position.planned), 0
     opened = round_quantity(max(order.side * position.quantity, 0.0) - max(order.side * held, 0.0))
     if opened and order.rests:

@@ -162,7 +162,7 @@ def begin_bar(book: Book, orders: Records, row: Records, rates: Records) -> None
             order.ending = Reason.EXPIRED.value
         elif not order.has_begun and (bar.open > 0 or account.day != order.day):  # not in the hours after a close
             order.has_begun, order.day = True, account.day
-            if position.has_price_limit and not (order.is_exit or order.ending):
+            if position.has_price_limit and bar.open > 0 and not (order.is_exit or order.ending):
                 _check_band(book, order, position, bar, rates[position.board])
 
 

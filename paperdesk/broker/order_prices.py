@@ -10,6 +10,7 @@ from .costs import with_slippage
 from .dtypes import compiled
 
 _SAME_PRICE = 1e-9  # as a share of the price
+_FINEST_TICK, _FINEST_TICK_BELOW_ONE = 1e-8, 1e-12  # for a coin whose tick is not known
 # A high or low is wild if it lies this many daily volatilities beyond both open and close, kept between two shares.
 _WILD_DAILY, _WILD_INTRADAY = (8.0, 0.12, 0.2), (2.0, 0.04, 0.2)
 
@@ -22,7 +23,7 @@ def is_beyond(price: float, level: float, direction: int) -> bool:
 @compiled
 def on_tick(position: Record, price: float, direction: int) -> float:
     """Return the next price in this direction that is whole ticks, or 0 if that is not positive."""
-    scale = 1 / (position.tick if price >= 1 else position.tick_below_one)
+    scale = 1 / ((position.tick or _FINEST_TICK) if price >= 1 else (position.tick_below_one or _FINEST_TICK_BELOW_ONE))
     if abs(scale - np.rint(scale)) < 1e-9 * scale:
         scale = np.rint(scale)
     ticks = price * scale

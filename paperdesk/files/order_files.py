@@ -10,13 +10,13 @@ import pandas as pd
 from ..errors import InputError
 from ..market.venues import Market
 from .columns import plain_heading
-from .infer.values import is_blank, read_flags, read_numbers, read_text
+from .infer.values import decimal_mark, is_blank, read_flags, read_text
+from .order_terms import number_columns, read_order_terms
 from .raw_table import RawTable
 from .tables import Kind, Schema, open_table, typed_table
 
 _OPTIONAL: dict[str, Kind] = {"quantity": "number", "weight": "number", "side": "text"}
 _STATUS_HEADING = re.compile(r".*(?:status|state|状态)")
-_CONDITION_HEADING = re.compile(r"(?:limit|lmt|stop|stoploss|takeprofit|trigger)(?:price)?|限价|止损价|止盈价")
 _NOT_FILLED = r"(?i)cancel|reject|expire|已撤|废单|撤单"
 # These give the side only as a whole cell, in lower case without spaces or punctuation.
 _BUYS = (
@@ -43,7 +43,10 @@ _FLAG_HEADINGS = {"buy": 1, "isbuy": 1, "isbuyer": 1, "sell": -1, "issell": -1} 
 
 
 def read_order_file(path: Path, daily: bool, market: Market) -> pd.DataFrame:
-    """Return a table of a file's orders, indexed by line, with buy or sell as the sign of a quantity or weight."""
+    """Return a table of a file's orders, indexed by line, with buy or sell as the sign of a quantity or weight.
+
+    Its columns are time, symbol, quantity, weight and the `order_terms.TERMS`.
+    """
     schema = Schema({"time": "date" if daily else "time", "symbol": "text"}, _OPTIONAL, keeps_others=lambda _: True)
     table = open_table(path, schema)
     orders = typed_table(table, schema, market)
@@ -51,6 +54,7 @@ def read_order_file(path: Path, daily: bool, market: Market) -> pd.DataFrame:
         raise InputError(f"{path} has no column for quantity or weight. Add one of them.")
     orders = orders.reindex(columns=["time", "symbol", "quantity", "weight"])
     _refuse_unplayable_orders(table)
+    orders = orders.join(read_order_terms(table, decimal_mark(table, [*schema.numbers, *number_columns(table)])))
     quantities = orders["quantity"].to_numpy()
     sides = _read_sides(table, is_unsigned=bool((quantities > 0).any() and not (quantities < 0).any()))
     if not sides:
@@ -73,19 +77,12 @@ def read_order_file(path: Path, daily: bool, market: Market) -> pd.DataFrame:
 
 
 def _refuse_unplayable_orders(table: RawTable) -> None:
-    """Raise InputError for a cancelled order, or a limit or stop price, since every order fills at the next open."""
+    """Raise InputError for an order that is marked as cancelled, since the file does not say when that was."""
     for name, heading in table.others.items():
         if _STATUS_HEADING.fullmatch(plain_heading(heading)):
             for line in table.frame.index[read_text(table.column(name)).str.contains(_NOT_FILLED)]:
                 fix = "Remove the row, or the column if every row is to be played."
                 raise InputError(f"{table.quote(name, line)} marks an order that did not fill. {fix}")
-    for name, heading in table.others.items():
-        if _CONDITION_HEADING.fullmatch(plain_heading(heading)):
-            for line in table.frame.index[read_numbers(table.column(name), ".") > 0]:
-                fix = "Remove the column to accept that."
-                raise InputError(
-                    f"{table.quote(name, line)} sets a price, but every order fills at the next open. {fix}"
-                )
 
 
 def _read_sides(table: RawTable, is_unsigned: bool) -> tuple[str, np.ndarray] | None:

@@ -100,6 +100,8 @@ class GymAgent(LearningAgent):
         """Return this agent's model for a learner that was trained in `env`, whose symbols and dates it records."""
         setup = cast(TradingEnv, env.unwrapped).setup
         params = cls.Params(shorts=setup.shorts)
+        if setup.act:
+            raise InputError(f"The environment has its own `act`, but {cls.__name__} trades weights. Leave `act` out.")
         if setup.history != cls._untrained(params).history:
             raise InputError(f"The environment has another `history`. Set history = {setup.history} in {cls.__name__}.")
         if (setup.observe is returns_and_weights) != (cls.observe is GymAgent.observe):

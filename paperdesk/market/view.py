@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +31,23 @@ class MarketView:
     of the panel cannot be reached through it.
     """
 
-    __slots__ = ("_cursor", "_fields", "_history", "_known_securities", "_optional_fields", "_panel", "symbols")
+    __slots__ = (
+        "_cursor",
+        "_fields",
+        "_history",
+        "_known_securities",
+        "_last_action",
+        "_optional_fields",
+        "_panel",
+        "symbols",
+    )
 
     def __init__(self, panel: Panel, history: int, cursor: Cursor, optional_fields: tuple[str, ...] = ()) -> None:
         self.symbols = panel.symbols
         self._panel, self._history, self._cursor = panel, history, cursor
         self._optional_fields = optional_fields
         self._fields: dict[str, np.ndarray] = {}
+        self._last_action: Any = None  # by row, the last one at which any symbol's adjustment factor changed
         self._known_securities: tuple[Security, ...] = ()
 
     @property
@@ -181,8 +192,13 @@ class MarketView:
         self._fields |= copies
 
     def _prices(self, field: str) -> np.ndarray:
-        if field not in self._fields:
+        traded, row = self._fields.get(field), self._cursor.row
+        if traded is None:
             self._copy_fields(field, "factor")
+            traded, self._last_action = self._fields[field], _last_changes(self._fields["factor"]).data
+        start = row + 1 - self._history
+        if start >= self._last_action[row]:  # no price in the window needs adjusting
+            return traded[start : row + 1].copy()
         factors = self._field("factor")
         prices = factors / factors[-1]
         prices *= self._field(field)
@@ -196,3 +212,10 @@ class MarketView:
         if not self._known_securities:
             self._known_securities = tuple(each.before_delisting() for each in self._panel.securities)
         return replace(window, securities=self._known_securities, hindsight=None, history=self._history)
+
+
+def _last_changes(values: np.ndarray) -> np.ndarray:
+    """Return for each row the index of the last row, up to that one, that differs from the row before it, or 0."""
+    changes = np.zeros(len(values), np.int64)
+    changes[1:] = np.arange(1, len(values)) * (values[1:] != values[:-1]).any(axis=1)
+    return np.maximum.accumulate(changes)

@@ -1,15 +1,19 @@
 """The `scripted` agent, which backtests signals that were made elsewhere."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paperdesk import AccountView, Agent, Decision, Finding, InputError, MarketView, Wait
+from paperdesk import AccountView, Agent, Decision, Finding, InputError, MarketView, Order, Wait
 from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.errors import join_names, suggest
 from paperdesk.files.order_files import read_order_file
+from paperdesk.files.order_terms import TERMS
+from paperdesk.hooks import order_fault
 from paperdesk.market.bars import seconds_of
 from paperdesk.market.checks.listings import ticker_successors
 from paperdesk.market.symbols import canonical_symbol
@@ -18,13 +22,46 @@ from paperdesk.market.venues import Market
 from paperdesk.replay import Replay
 
 _NOTHING = Wait("the script has nothing for this bar")
+_EXITS = {"stop_loss", "take_profit", "trailing_stop"}
+
+
+class _Step(NamedTuple):
+    """What the script's rows for one bar ask for."""
+
+    requests: dict[str, Request]
+    orders: dict[str, list[Order]]
+    cancel: list[str]
+
+    def add(self, place: str, symbol: str, quantity: float, weight: float, terms: dict[str, Any]) -> None:
+        """Add a row, whose `terms` are the ones that it sets. `place` names the row in an error."""
+        cancels = terms.pop("cancel", False)
+        has_quantity, has_weight = not math.isnan(quantity), not math.isnan(weight)
+        if (has_quantity and has_weight) or not (has_quantity or has_weight or cancels or _EXITS & terms.keys()):
+            raise InputError(f"{place} needs a quantity or a weight, and not both.")
+        if cancels:
+            self.cancel.append(symbol)
+        if has_weight:
+            self._request(place, symbol, Request(RequestKind.WEIGHT, weight))
+        if terms.keys() - {"valid"} or (has_quantity and terms):
+            order = Order(quantity if has_quantity else None, **terms)
+            if fix := order_fault(order):
+                raise InputError(f"{place} is no order that the broker takes. {fix}")
+            self.orders[symbol].append(order)
+        elif has_quantity:
+            self._request(place, symbol, Request(RequestKind.ORDER, quantity))
+
+    def _request(self, place: str, symbol: str, request: Request) -> None:
+        earlier = self.requests.get(symbol)
+        if earlier and RequestKind.WEIGHT in (earlier.kind, request.kind):
+            raise InputError(f"{place}: {symbol} has another row at this time. Keep one weight for each bar.")
+        self.requests[symbol] = request._replace(amount=earlier.amount + request.amount) if earlier else request
 
 
 class Scripted(Agent):
     """An agent that places the orders and weights in the user's file, each at the close of the bar that it names."""
 
     class Params(Agent.Params):
-        file: Path  # time, symbol, and quantity (a signed order) or weight (a target)
+        file: Path  # time, symbol, and quantity (a signed order) or weight (a target); optionally limit, stop and more
 
     @property
     def history(self) -> int:
@@ -35,23 +72,19 @@ class Scripted(Agent):
         holders = ticker_successors(symbols)
         table["time"] = seconds_of(table["time"])
         self._labels, self._lines = table["time"].to_numpy(), table.index
-        self._requests: dict[int, dict[str, Request]] = defaultdict(dict)
-        for line, label, typed, quantity, weight in table.itertuples():
+        self._steps: dict[int, _Step] = defaultdict(lambda: _Step({}, defaultdict(list), []))
+        for line, label, typed, quantity, weight, *values in table.itertuples():
             place = f"{self.params.file} line {line}"
             symbol = canonical_symbol(typed, market)
             symbol = next((holder for start, holder in holders.get(symbol, ()) if start <= label), symbol)
             if symbol not in symbols:
                 raise InputError(f"{place}: the data has no symbol {typed!r}. {suggest(typed, symbols)}")
-            if np.isnan(quantity) == np.isnan(weight):
-                raise InputError(f"{place} needs a quantity or a weight, and not both.")
-            if np.isnan(quantity):
-                request = Request(RequestKind.WEIGHT, weight)
-            else:
-                request = Request(RequestKind.ORDER, quantity)
-            earlier = self._requests[label].get(symbol)
-            if earlier and RequestKind.WEIGHT in (earlier.kind, request.kind):
-                raise InputError(f"{place}: {symbol} has another row at this time. Keep one weight for each bar.")
-            self._requests[label][symbol] = request._replace(amount=earlier.amount + quantity) if earlier else request
+            terms = {
+                term: value
+                for term, value in zip(TERMS, values, strict=True)
+                if isinstance(value, str) or not math.isnan(value)
+            }
+            self._steps[label].add(place, symbol, quantity, weight, terms)
 
     def check_times(self, labels: np.ndarray, interval: int) -> None:
         inside = (self._labels >= labels[0]) & (self._labels <= labels[-1])
@@ -66,8 +99,10 @@ class Scripted(Agent):
             )
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        requests = self._requests.get(market.label)
-        return Decision(requests, "the script says so") if requests else _NOTHING
+        step = self._steps.get(market.label)
+        if step is None:
+            return _NOTHING
+        return Decision(step.requests, "the script says so", orders=step.orders, cancel=step.cancel)
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
         first, last = replay.panel.clock["time"][[0, -1]]

@@ -80,6 +80,7 @@ class Entry(NamedTuple):
     cause: str | None = None
     spread: Decimal = ZERO
     impact: Decimal = ZERO
+    order: int = 0
 
 
 @dataclass
@@ -508,7 +509,7 @@ class Oracle:
         """Return what a position of this quantity counts for under the limits and margin."""
         if not quantity:
             return ZERO
-        price = holding.close
+        price = holding.close or holding.bar.open
         return abs(quantity) * price * (1 - holding.write_down if quantity > 0 else 1)
 
     def _cash_share(self, trades, cash):
@@ -637,7 +638,7 @@ class Oracle:
 
     def _trade(self, holding, quantity, why):
         buying, value = quantity > 0, abs(quantity) * holding.bar.open
-        slippage, price = self.costs.slippage(holding, quantity, holding.bar.open), self._price(holding, quantity)
+        slippage, price = self._slippage(holding, quantity), self._price(holding, quantity)
         fee, cash = self.costs.fee(holding, self.day, quantity, price), self._proceeds(holding, quantity)
         parts = {"spread": value * slippage.spread, "impact": value * slippage.impact}
         self._book("trade", holding, quantity=quantity, price=price, fee=fee, cash=cash, **parts, **why)
@@ -672,8 +673,11 @@ class Oracle:
             self.day_trades.append(weekday_number(self.day))
             holding.opened_today = ZERO
 
+    def _slippage(self, holding, quantity):
+        return self.costs.slippage(holding, quantity, holding.bar.open)
+
     def _price(self, holding, quantity):
-        slippage = sum(self.costs.slippage(holding, quantity, holding.bar.open))
+        slippage = sum(self._slippage(holding, quantity))
         return holding.bar.open * (1 + slippage if quantity > 0 else 1 - slippage)
 
     def _proceeds(self, holding, quantity):

@@ -55,7 +55,7 @@ def told(entries, symbols):
     return [
         (
             display_name(Event(entry["event"])),
-            None if entry["event"] in (Event.HALT, Event.INTEREST) else symbols[entry["column"]],
+            None if entry["event"] in (Event.HALT, Event.INTEREST) or entry["column"] < 0 else symbols[entry["column"]],
             *(float(entry[name]) for name in ("quantity", "fee", "cash")),
             *(display_name(Reason(entry[name])) or None for name in ("reason", "cause")),
         )
@@ -153,8 +153,9 @@ def test_a_margin_loan_follows_each_change_of_the_feds_target():
 
 
 def test_the_three_markets_cover_every_event_and_reason():
-    # An adjustment is a split under another name, which test_rules covers.
-    assert EVERYWHERE.union(*ONLY_IN.values()) == {display_name(code) for code in (*Event, *list(Reason)[:24])} - {
+    # An adjustment is a split under another name, which test_rules covers. Waiting orders have their own tests.
+    of_requests = [reason for reason in Reason if reason < Reason.BAD_PRICE]
+    assert EVERYWHERE.union(*ONLY_IN.values()) == {display_name(code) for code in (*Event, *of_requests)} - {
         "",
         "adjustment",
     }

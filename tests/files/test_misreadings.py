@@ -320,7 +320,7 @@ def test_splits_and_dividends_in_files_of_their_own_count(cli, is_imported):
     assert cli("data show data --market us").refused("adj_factor.csv would not be read")
 
 
-def test_a_scripts_limit_price_is_refused_rather_than_ignored(cli):
+def test_a_scripts_unreadable_limit_price_is_refused_rather_than_ignored(cli):
     save(bars_of({"A": [10, 11, 12]}))
-    Path("script.csv").write_text("date,symbol,quantity,Limit Price\n2016-01-04,A,5,\n2016-01-05,A,5,9.5\n")
-    assert cli("replay scripted --set file=script.csv --data data --market us").refused("line 3", "Limit Price '9.5'")
+    Path("script.csv").write_text("date,symbol,quantity,Limit Price\n2016-01-04,A,5,\n2016-01-05,A,5,low\n")
+    assert cli("replay scripted --set file=script.csv --data data --market us").refused("line 3", "Limit Price 'low'")
