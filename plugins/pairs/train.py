@@ -120,7 +120,8 @@ def _step_bars(pair: Pair, panel: Panel, params: PairsParams) -> int:
     # The lag at which the autocorrelation halves, since a bounce between bid and ask would shorten an AR(1) estimate.
     spread = pair.log_spread(panel)
     with np.errstate(invalid="ignore"):  # a spread may be constant
-        halved = np.flatnonzero(acf(spread, nlags=longest * _STEPS_A_HALF_LIFE) <= 0.5)
+        correlations = np.asarray(acf(spread, nlags=longest * _STEPS_A_HALF_LIFE))
+    halved = np.flatnonzero(correlations <= 0.5)
     return max(round(int(halved[0]) / _STEPS_A_HALF_LIFE), 1) if len(halved) else longest
 
 
