@@ -81,6 +81,8 @@ class Reader:
             return [account for account in accounts if with_archived or account.archived_at is None]
         if named := [account for account in accounts if account.name == name]:
             return named
+        if name.lower().endswith((".csv", ".json")):
+            raise InputError(f"There is no account {name!r}. To save the output in that file, write > {name}.")
         raise InputError(f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}")
 
     def account(self, name: str) -> Account:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from paperdesk.metrics.trades import SYMBOL_COLUMNS, TRADE_COLUMNS
 from paperdesk.selection import Selection
 
 from .. import options as opt
@@ -80,6 +79,8 @@ def trades(
     as_csv: opt.AsCsv = False,
 ) -> None:
     """Round trips, with their win rate, payoff, holding time and profit by symbol. Dates select by the exit."""
+    from paperdesk.metrics.trades import SYMBOL_COLUMNS, TRADE_COLUMNS
+
     from ...daemon.queries.trades import replay_trades_report, trades_report
 
     selection = parse_selection(first, last, symbols)

@@ -42,11 +42,24 @@ class Trades:
 
     def figures(self, selection: Selection = EVERYTHING) -> dict[str, Any]:
         """Return the figures of the selected round trips, and their profit by symbol. An unknown figure is None."""
+        return self._figures(*self._selected(selection), is_whole=not selection)
+
+    def report(self, selection: Selection = EVERYTHING, limit: int | None = None) -> dict[str, Any]:
+        """Return the `figures`, with a dict for each `open` round trip and for the last `limit` `closed` ones."""
         closed, still_open = self._selected(selection)
-        profits = [self._money(trip.profit) for trip in closed]
-        wins, losses = [gain for gain in profits if gain > 0], [gain for gain in profits if gain < 0]
-        days = [self._days(trip) for trip in closed]
-        interest = 0.0 if selection else self.interest
+        listed = {"closed": closed[-(limit or 0) :], "open": still_open}
+        return self._figures(closed, still_open, not selection) | {key: list(map(self._row, trips)) for key, trips in listed.items()}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Return a dict of TRADE_COLUMNS for each round trip: first the closed ones, in the order of their closing."""
+        return [self._row(trip) for trips in self._selected(EVERYTHING) for trip in trips]
+
+    def _figures(self, closed: list[RoundTrip], still_open: list[RoundTrip], is_whole: bool) -> dict[str, Any]:
+        smallest = 0.5 / 10**self.decimals
+        wins = [trip.profit for trip in closed if trip.profit > smallest]
+        losses = [trip.profit for trip in closed if trip.profit < -smallest]
+        days = list(map(self._days, closed))
+        interest = self.interest if is_whole else 0.0
         return {
             "currency": self.currency,
             "round_trips": len(closed),
@@ -66,16 +79,6 @@ class Trades:
             "profit": self._money(math.fsum(trip.profit for trip in closed + still_open) - interest),
             "by_symbol": self._by_symbol(closed, still_open),
         }
-
-    def report(self, selection: Selection = EVERYTHING, limit: int | None = None) -> dict[str, Any]:
-        """Return the `figures`, with a dict for each `open` round trip and for the last `limit` `closed` ones."""
-        closed, still_open = self._selected(selection)
-        listed = {"closed": closed[-(limit or 0) :], "open": still_open}
-        return self.figures(selection) | {key: list(map(self._row, trips)) for key, trips in listed.items()}
-
-    def rows(self) -> list[dict[str, Any]]:
-        """Return a dict of TRADE_COLUMNS for each round trip: first the closed ones, in the order of their closing."""
-        return [self._row(trip) for trips in self._selected(EVERYTHING) for trip in trips]
 
     def _selected(self, selection: Selection) -> tuple[list[RoundTrip], list[RoundTrip]]:
         """Return the round trips that closed in the span, and the open ones if the span has the last bar."""
@@ -123,7 +126,7 @@ class Trades:
         return ((self.last_bar if trip.closed is None else trip.closed) - trip.opened) / DAY
 
     def _total(self, trips: Iterable[RoundTrip]) -> float:
-        return self._money(math.fsum(trip.profit for trip in trips))
+        return self._money(math.fsum(map(attrgetter("profit"), trips)))
 
     def _money(self, amount: float) -> float:
         # A tie goes up, as it does in the account's equity.
