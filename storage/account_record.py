@@ -20,7 +20,8 @@ from .reader import Reader
 from .tables import Account
 
 _BALANCES = "SELECT bar, equity, cash FROM step WHERE account_id = ?"
-_ENTRIES = """SELECT bar, symbol, event, quantity, price, fee, cash, cause FROM entry INDEXED BY entry_by_bar
+_ENTRIES = """SELECT bar, symbol, event, quantity, price, fee, cash, coalesce(nullif(cause, ''), kind)
+    FROM entry INDEXED BY entry_by_bar
     WHERE account_id = ? AND bar BETWEEN ? AND ? AND (quantity != 0 OR cash != 0 OR event = 'merger')
     ORDER BY bar, id"""
 _RECENT_ENTRIES = 500

@@ -6,7 +6,15 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, describe_idle
-from paperdesk.reporting.orders import TICKET_HEADINGS, describe_outcome, ticket_row
+from paperdesk.reporting.orders import (
+    describe_status,
+    TICKET_HEADINGS,
+    WAITING_HEADINGS,
+    describe_outcome,
+    describe_terms,
+    ticket_row,
+    waiting_row,
+)
 from paperdesk.reporting.text import money, price, quantity, short_label, to_the_minute
 
 from ..output import coloured_return, plain, table
@@ -51,14 +59,33 @@ def render_fills(fills: Rows) -> RenderableType:
 
 
 def render_orders(orders: dict[str, Rows]) -> RenderableType:
-    parts: list[RenderableType] = [Text("No past orders."), Text(), Text("Nothing is waiting.")]
-    if orders["past"]:
-        rows = ([*_trade_key(trade), *wanted_and_filled(trade), describe_outcome(trade)] for trade in orders["past"])
-        parts[0] = fitted_table(["Account", "Bar", "Symbol", "Name", "Wanted", "Filled", "Outcome"], rows, ["Name"])
-    if orders["waiting"]:
-        rows = ([order["account"], *ticket_row(order)] for order in orders["waiting"])
-        parts[2:] = [Text("Waiting", "bold"), fitted_table(["Account", *TICKET_HEADINGS], rows, ["Last", "Name"])]
-    return Group(*parts)
+    rows = [
+        [*_trade_key(trade), _numbered_terms(trade), *wanted_and_filled(trade), _outcome(trade)]
+        for trade in orders["past"]
+    ]
+    headings = ["Account", "Bar", "Symbol", "Name", "Order", "Wanted", "Filled", "Outcome"]
+    past = fitted_table(headings, rows, ["Name"]) if rows else Text("No past orders.")
+    waiting: list[RenderableType] = []
+    if rows := [[order["account"], *ticket_row(order)] for order in orders["waiting"] if not order["id"]]:
+        at_open = fitted_table(["Account", *TICKET_HEADINGS], rows, ["Last", "Name"])
+        waiting += [Text(), Text("At the next open", "bold"), at_open]
+    waiting += waiting_orders_table(orders["waiting"])
+    return Group(past, *(waiting or [Text(), Text("Nothing is waiting.")]))
+
+
+def waiting_orders_table(orders: Rows) -> list[RenderableType]:
+    """Return a titled table of those among the next orders that wait for their price, or nothing without any."""
+    rows = [[order["account"], *waiting_row(order)] for order in orders if order["id"]]
+    listed = fitted_table(["Account", *WAITING_HEADINGS], rows, ["Value", "Name", "Last"])
+    return [Text(), Text("Waiting orders", "bold"), listed] if rows else []
+
+
+def _numbered_terms(trade: dict[str, Any]) -> str:
+    return f"#{trade['order']} {describe_terms(trade)}".strip() if trade["order"] else ""
+
+
+def _outcome(trade: dict[str, Any]) -> str:
+    return describe_status(trade) if trade["order"] else describe_outcome(trade)
 
 
 def _trade_key(trade: dict[str, Any]) -> list[str]:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ..output import console, plain, shortened, table
 
-_TEXT_COLUMNS = {"Account", "Symbol", "Name", "Side", "Bar", "Opened", "Closed", "Curve", "Next"}
+_TEXT_COLUMNS = {"Account", "Symbol", "Name", "Side", "Bar", "Opened", "Closed", "Curve", "Next", "Order"}
 _WRAPPED_COLUMNS = {"Remark", "Outcome", "Ended by"}
 _SHORTENED_COLUMNS = ("Name", "Account")
 _GAP = 2

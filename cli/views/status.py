@@ -14,12 +14,14 @@ from paperdesk.metrics.performance import METRICS
 from paperdesk.reporting.text import duration, short_money, to_the_minute
 
 from ..output import coloured_return, console, plain, shortened, table
+from .activity import waiting_orders_table
 from .columns import fitted_table
 
 NO_ACCOUNTS = "No account has been opened yet. Start the daemon with `paperdesk run`."
 _DIVIDENDS = {True: ", with dividends", False: ", without dividends", None: ", dividends unknown"}
 _MAX_NAMES = 8
 _NAME_WIDTH = 12
+_MAX_WAITING = 6
 _LEVELS, _ASCII_LEVELS = "▁▂▃▄▅▆▇█", "_.-~^"
 
 
@@ -51,7 +53,7 @@ def render_status(report: dict[str, Any]) -> RenderableType:
     if report["backup_warning"]:
         warnings.append(plain(report["backup_warning"], "yellow"))
     notes = states + warnings + agent_notes + _verdict_lines(accounts)
-    tables = [*_account_tables(accounts), *excess_lines(accounts)]
+    tables = [*_account_tables(accounts), *_waiting(accounts), *excess_lines(accounts)]
     return Group(desk_heading(report), Text(), *forbidden_lines(accounts), *tables, *notes)
 
 
@@ -72,6 +74,12 @@ def _account_tables(accounts: dict[str, Any]) -> list[RenderableType]:
     first = fitted_table(results, [row[: len(results)] for row in rows], ["Curve"])
     second = fitted_table(["Account", *plans], [[row[0], *row[len(results) :]] for row in rows])
     return [first, Text(), second, Text()]
+
+
+def _waiting(accounts: dict[str, Any]) -> list[RenderableType]:
+    orders = [order for account in accounts.values() for order in account["next_orders"] if order["id"]]
+    more = [Text(f"`paperdesk orders` has all {len(orders):,}.")] if orders[_MAX_WAITING:] else []
+    return [*waiting_orders_table(orders[:_MAX_WAITING])[1:], *more, Text()] if orders else []
 
 
 def _row(name: str, account: dict[str, Any]) -> list[str | Text]:

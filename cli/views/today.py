@@ -39,7 +39,11 @@ def _section(section: Section) -> list[RenderableType]:
     body: list[RenderableType] = []
     if section.rows:
         rows = ([_cell(*pair) for pair in zip(section.headings, row, strict=True)] for row in section.rows)
-        body.append(fitted_table(section.headings, rows, ["Last"], _INDENT))
+        body.append(
+            fitted_table(
+                section.headings, rows, ["Value", "Last"] if "Order" in section.headings else ["Last"], _INDENT
+            )
+        )
     if section.footer:
         body.append(plain(section.footer))
     title = [Text(), plain(section.title, "bold")]

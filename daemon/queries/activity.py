@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from paperdesk.market.times import utc_datetime
+from paperdesk.reporting.orders import order_status
 from paperdesk.reporting.text import money, quantity
 from paperdesk.selection import EVERYTHING, Selection
 
@@ -54,18 +55,18 @@ def orders(
         record, snapshot = AccountRecord(reader, account), reader.snapshot(account)
         where = record.select(selection)
         if snapshot.step and snapshot.step.bar <= where.last:
-            waiting += [order for order in next_orders(record, snapshot) if where.has_symbol(order["symbol"])]
+            waiting += [order for order in next_orders(reader, record, snapshot) if where.has_symbol(order["symbol"])]
     return {"waiting": waiting, "past": fills(reader, name, limit, selection, filled_only=False)}
 
 
 def order_rows(report: dict[str, Rows]) -> Rows:
     """Return the result of `orders` as one table with a `status`, in which a waiting order has filled nothing yet."""
-    past = [
-        order | {"status": "refused" if not order["quantity"] else "cut" if order["reason"] else "filled"}
-        for order in report["past"]
-    ]
+    past = [order | {"status": order_status(order)} for order in report["past"]]
     unfilled = {"status": "waiting", "quantity": 0.0, "price": None}
-    return past + [order | unfilled | {"reason": order["reason"] or order["cut"]} for order in report["waiting"]]
+    return past + [
+        order | unfilled | {"order": order["id"], "reason": order["reason"] or order["cut"]}
+        for order in report["waiting"]
+    ]
 
 
 def log(reader: Reader, name: str | None = None, limit: int | None = None, selection: Selection = EVERYTHING) -> Rows:

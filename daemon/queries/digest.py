@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paperdesk.reporting.orders import TICKET_HEADINGS, describe_outcome, ticket_row
+from paperdesk.reporting.orders import (
+    TICKET_HEADINGS,
+    WAITING_HEADINGS,
+    describe_status,
+    describe_terms,
+    ticket_row,
+    waiting_row,
+)
 from paperdesk.reporting.text import escape_controls, money, price, quantity, rough_money, signed_money
 
 from ..verdicts.short_form import in_words
@@ -44,7 +51,7 @@ def sections(account: dict[str, Any], max_orders: int | None = None) -> list[Sec
         return []
     max_rows = _MAX_FILLS if max_orders is None else min(max_orders, _MAX_FILLS)
     movers = [_movers(account, min(max_rows, _MAX_MOVERS))] if account["movers"] or account["day_profit"] else []
-    return [*movers, _fills(account, max_rows), _ticket(account, max_orders)]
+    return [*movers, _fills(account, max_rows), *_ticket(account, max_orders)]
 
 
 def _movers(account: dict[str, Any], count: int) -> Section:
@@ -70,7 +77,9 @@ def _fills(account: dict[str, Any], count: int) -> Section:
     rows = []
     for index in largest:
         fill, (side, value) = fills[index], sides[index]
-        remark = describe_outcome(fill) if fill["reason"] else fill["cause"]
+        remark = ", ".join(
+            filter(None, [describe_terms(fill), fill["reason"] and describe_status(fill), fill["cause"]])
+        )
         figures = price(fill["price"]), rough_money(value)
         rows.append([side, quantity(abs(fill["quantity"])), fill["symbol"], fill["name"], *figures, remark])
     more = f"These are the largest. `paperdesk fills --from {account['session']}` has all." if fills[count:] else ""
@@ -78,15 +87,19 @@ def _fills(account: dict[str, Any], count: int) -> Section:
     return Section(f"Fills: {_totals(sides, 'for')}", headings, rows, more)
 
 
-def _ticket(account: dict[str, Any], count: int | None) -> Section:
-    orders = account["next_orders"]
-    if not orders:
-        note = f' The agent said: "{account["note"]}".' if account["note"] and not account["idle"] else ""
-        return Section("No orders for the next open.", footer=note.strip())
-    totals = _totals([(order["side"], order["value"] or 0.0) for order in orders], "for about")
-    rows = [ticket_row(order) for order in orders[:count]]
-    more = f"`paperdesk today` has all {len(orders):,}." if len(rows) < len(orders) else ""
-    return Section(f"Next orders: {totals}", TICKET_HEADINGS, rows, more)
+def _ticket(account: dict[str, Any], count: int | None) -> list[Section]:
+    def section(title: str, headings: Sequence[str], rows: list[list[str]]) -> Section:
+        more = f"`paperdesk today` has all {len(rows):,}." if rows[:count] != rows else ""
+        return Section(title, headings, rows[:count], more)
+
+    found = []
+    if orders := [order for order in account["next_orders"] if not order["id"]]:
+        totals = _totals([(order["side"], order["value"] or 0.0) for order in orders], "for about")
+        found.append(section(f"Next orders: {totals}", TICKET_HEADINGS, list(map(ticket_row, orders))))
+    if waiting := [order for order in account["next_orders"] if order["id"]]:
+        found.append(section("Waiting orders", WAITING_HEADINGS, list(map(waiting_row, waiting))))
+    note = f'The agent said: "{account["note"]}".' if account["note"] and not account["idle"] else ""
+    return found or [Section("No orders for the next open.", footer=note)]
 
 
 def _totals(trades: Sequence[tuple[str, float]], word: str) -> str:
@@ -126,5 +139,5 @@ def _account_lines(name: str, account: dict[str, Any], max_orders: int) -> list[
 
 def _in_one_line(headings: Sequence[str], row: Sequence[str]) -> str:
     """Join a row's cells by words, since a phone shows no columns."""
-    forms = {"Price": "at {}", "Last": "(last {})", "Value": "= {}", "Change": "({})", "Remark": "[{}]"}
+    forms = {"Id": "#{}", "Price": "at {}", "Last": "(last {})", "Value": "= {}", "Change": "({})", "Remark": "[{}]"}
     return " ".join(forms.get(heading, "{}").format(cell) for heading, cell in zip(headings, row, strict=True) if cell)

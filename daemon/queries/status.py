@@ -26,7 +26,7 @@ from ...storage.reader import AccountSnapshot, Reader, has_ledger, open_reader
 from ...storage.scheduled_backups import read_record
 from ...storage.tables import Account
 from ..verdicts.short_form import stored_answer
-from .ticket import next_orders
+from .ticket import is_placed, next_orders
 
 _MAX_WAITING_SHOWN = 3
 _CURVE_POINTS = 12
@@ -71,10 +71,8 @@ def _account(reader: Reader, account: Account, now: float, is_down: bool, waitin
     is_held = against.benchmark.kind == "hold"
     agent_status = books.agent_state.get("status") if books else None
     agent_status = agent_status if isinstance(agent_status, dict) and "text" in agent_status else None
-    orders = [] if state in ("archived", "retired") else next_orders(record, snapshot)
-    idle = (
-        _why_idle(record, snapshot) if state == "trading" and not any(order["quantity"] for order in orders) else None
-    )
+    orders = [] if state in ("archived", "retired") else next_orders(reader, record, snapshot)
+    idle = _why_idle(record, snapshot) if state == "trading" and not any(map(is_placed, orders)) else None
     forbidden = record.forbidden()
     return {
         "warning": describe_forbidden(record.market, forbidden),
@@ -173,15 +171,25 @@ def _next_action(snapshot: AccountSnapshot, state: str, orders: list[dict[str, A
         return snapshot.commands[0].action
     if state in ("archived", "retired", "stale", "waiting"):
         return state
-    if sides := Counter(order["side"] for order in orders if order["quantity"]):
-        counts = (f"{count:,} {side}{'s' * (count > 1)}" for side, count in sorted(sides.items()))
-        return f"fill {sides.total():,} at open: {', '.join(counts)}"
+    if plan := _describe_plan(list(filter(is_placed, orders))):
+        return plan
     if state != "trading":
         return state
     if snapshot.books is None:
         return "await 1st bar"
     wait = snapshot.books.next_close - now
     return f"decide in {duration(wait)}" if wait > 0 else "await bar"
+
+
+def _describe_plan(orders: list[dict[str, Any]]) -> str:
+    """Return a count of the trades at the next open and of the waiting orders, or "" if there are none."""
+    parts = []
+    if sides := Counter(order["side"] for order in orders if not order["id"]):
+        counts = (f"{count:,} {side}{'s' * (count > 1)}" for side, count in sorted(sides.items()))
+        parts.append(f"fill {sides.total():,} at open: {', '.join(counts)}")
+    if waiting := len(orders) - sides.total():
+        parts.append("1 order waits" if waiting == 1 else f"{waiting:,} orders wait")
+    return "; ".join(parts)
 
 
 def account_warnings(account: dict[str, Any]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from paperdesk.errors import join_names
 from paperdesk.market.times import DAY, midnight
 from paperdesk.metrics.round_trips import position_change
+from paperdesk.reporting.orders import order_status
 from paperdesk.reporting.text import utc_time
 from paperdesk.selection import Selection
 
@@ -17,12 +18,14 @@ from ...storage.tables import Account, Notice, Step
 from . import activity
 from .positions import earlier_holdings, present_holdings
 from .status import account_warnings, desk_status, status_report
+from .ticket import is_placed
 
 _FROM_STATUS = (
     *("agent", "currency", "state", "idle", "session", "last_bar", "equity", "cash", "total_return", "drawdown"),
     *("benchmark", "benchmark_return", "day_profit", "day_return", "benchmark_day_return"),
     *("verdict", "on_track", "next_action"),
 )
+_TROUBLES = ("cut", "refused", "held up", "not cancelled")  # an order that expires or is cancelled is none
 _NOTABLE_EVENTS = ("delisting", "merger", "write off", "write back", "split")
 _SHOWN_AS_STATE = ("waiting: ", "halted, ")  # notices that the account's state repeats for as long as they hold
 _MAX_NOTICES = _MAX_NAMES = 5
@@ -79,9 +82,9 @@ def _account(reader: Reader, account: Account, status: dict[str, Any], notices: 
         "session_is_over": step and _is_session_over(reader, record, step),
         **profit,
         "fills": [order for order in orders if order["quantity"]],
-        "refused": [order for order in orders if not order["quantity"]],
+        "unfilled": [order for order in orders if not order["quantity"]],
         "attention": attention + _describe_notices(notices),
-        "next_orders": [order for order in status["next_orders"] if order["quantity"]],
+        "next_orders": list(filter(is_placed, status["next_orders"])),
         "note": step and step.note,
         "hash": reader.newest_hash(account),
     }
@@ -140,12 +143,12 @@ def _describe_orders(past: activity.Rows, waiting: activity.Rows) -> list[str]:
     """Return a sentence for each reason for which orders were cut, refused or forced, or cannot be placed next."""
     symbols = defaultdict(dict)
     for order in past:
-        if order["reason"]:
-            symbols[f"{'Cut' if order['quantity'] else 'Refused'} ({order['reason']})"][order["symbol"]] = None
+        if (status := order_status(order)) in _TROUBLES:
+            symbols[f"{status.capitalize()} ({order['reason']})"][order["symbol"] or f"order {order['order']}"] = None
         if order["cause"] and order["quantity"]:
             symbols[f"Closed ({order['cause']})"][order["symbol"]] = None
     for order in waiting:
-        if not order["quantity"]:
+        if not is_placed(order):
             symbols[f"Left out of the next orders ({order['cut']})"][order["symbol"]] = None
     return [f"{outcome}: {join_names(named, _MAX_NAMES)}." for outcome, named in symbols.items()]
 

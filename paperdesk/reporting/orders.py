@@ -5,6 +5,7 @@ from typing import Any
 from .text import price, quantity, rough_money
 
 TICKET_HEADINGS = "Side", "Quantity", "Symbol", "Name", "Last", "Value", "Remark"
+WAITING_HEADINGS = "Id", "Side", "Quantity", "Symbol", "Name", "Order", "Last", "Value", "Remark"
 # The status of a waiting order's entry that has no fill, where its reason decides that.
 _STATUSES = {
     "expired": "expired",
@@ -41,14 +42,53 @@ def describe_outcome(trade: dict[str, Any]) -> str:
     return f"{describe_status(trade)} ({subject})" if subject else describe_status(trade)
 
 
+def describe_terms(order: dict[str, Any]) -> str:
+    """Return an order's kind with its prices, such as "stop 95, limit 94.5", or "" for a plain request."""
+    kind, stop, limit = order["kind"], order["stop"], order["limit"]
+    if stop and limit:
+        return f"{kind.removesuffix(' limit')} {_exact(stop)}, limit {_exact(limit)}"
+    return f"{kind} {_exact(stop or limit)}" if stop or limit else kind
+
+
+def _exact(amount: float) -> str:
+    """Format an order's price with all its digits, since a user may copy it."""
+    return f"{amount:,.10g}" if amount >= 1e-4 else f"{amount:.14f}".rstrip("0")
+
+
 def ticket_row(order: dict[str, Any]) -> list[str]:
-    """Return a waiting order's cells under TICKET_HEADINGS. One that is blocked shows the quantity that it wants."""
+    """Return a request's cells under TICKET_HEADINGS. One that is blocked shows the quantity that it wants."""
     size = quantity(order["quantity"] or abs(order["wanted"]))
-    figures = price(order["price"] or 0), rough_money(order["value"]) if order["value"] else ""
-    return [order["side"], size, order["symbol"], order["name"], *figures, _describe_waiting(order)]
-
-
-def _describe_waiting(order: dict[str, Any]) -> str:
-    """Return what is unusual about a waiting order, such as "held up by suspension", or an empty string."""
     cut = order["cut"] and f"{'cut' if order['quantity'] else 'blocked'}: {order['cut']}"
-    return "; ".join(filter(None, [order["cause"], cut, order["reason"] and f"held up by {order['reason']}"]))
+    return [order["side"], size, order["symbol"], order["name"], *_worth(order), _remark(order, order["cause"], cut)]
+
+
+def waiting_row(order: dict[str, Any]) -> list[str]:
+    """Return a waiting order's cells under WAITING_HEADINGS."""
+    trail = order["trail"] and f"{100 * order['trail']:.4g}%"
+    distance = trail or (order["trail_amount"] and _exact(order["trail_amount"]))
+    remarks = (
+        {"bar": "one bar", "day": "day", "gtc": "GTC"}[order["valid"]],
+        distance and f"trails by {distance}",
+        order["triggered"] and "triggered",
+        not order["quantity"]
+        and (f"once #{order['group']} fills" if order["group"] not in (None, order["id"]) else "once held"),
+    )
+    size = quantity(order["quantity"]) if order["quantity"] else ""
+    names = order["symbol"], order["name"]
+    return [
+        str(order["id"]),
+        order["side"],
+        size,
+        *names,
+        describe_terms(order),
+        *_worth(order),
+        _remark(order, *remarks),
+    ]
+
+
+def _worth(order: dict[str, Any]) -> tuple[str, str]:
+    return price(order["price"] or 0), rough_money(order["value"]) if order["value"] else ""
+
+
+def _remark(order: dict[str, Any], *remarks: Any) -> str:
+    return ", ".join(filter(None, [*remarks, order["reason"] and f"held up by {order['reason']}"]))

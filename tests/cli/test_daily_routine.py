@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -161,3 +162,43 @@ def test_text_stays_text_and_numbers_stay_numbers_in_a_spreadsheet():
     lines = list(csv.reader(io.StringIO(csv_bytes(["text", "number", "none"], rows).decode("ascii"))))
     assert lines[1:] == [[text, "-0.3", ""] for text in kept + [f"'{text}" for text in guarded]]
     assert csv_bytes(["name"], [{"name": "平安\x1b"}]) == "\ufeffname\n平安\\x1b\n".encode()
+
+
+BRACKETS = """
+from paperdesk import Agent, Order, Orders
+
+class Brackets(Agent):
+    def decide(self, market, account):
+        if account.age == 0:
+            entry = Order(100, limit=99, valid="gtc", stop_loss=95, take_profit=110)
+            return Orders({"A": entry, "B": Order(10, limit=9)})
+        if account.age == 1:
+            return Orders({"A": Order(5, stop=50), "B": Order(-20, stop=40, limit=39.5, valid="gtc")})
+"""
+
+
+def test_waiting_orders_are_shown_with_their_prices_and_only_a_refusal_needs_attention(cli):
+    save(bars_of({"A": [100, 98, 94, 94], "B": [50] * 4}).assign(high=lambda bars: bars["high"] + 0.5))
+    Path("brackets.py").write_text(BRACKETS)
+    configure(one='agent = "brackets.py:Brackets", market = "us", costs = "none"')
+    run_until(cli, 4)
+    status = cli("status --json").json["accounts"]["one"]
+    assert (status["next_action"], status["idle"]) == ("4 orders wait", None)
+    run_until(cli, 5)
+    today = cli("today --json").json["accounts"]["one"]
+    assert today["attention"] == ["Refused (wrong side): A."]
+    assert [
+        [order[key] for key in ("side", "quantity", "limit", "stop", "value")] for order in today["next_orders"]
+    ] == [
+        ["sell", 100, None, 95, 9_500],
+        ["sell", 100, 110, None, 11_000],
+        ["sell", 20, 39.5, 40, 790],
+    ]
+    for screen in (cli(command).out for command in ("today", "status", "orders")):
+        assert all(terms in screen for terms in ("stop loss 95", "take profit 110", "stop 40, limit 39.5"))
+        assert max(map(len, screen.splitlines())) <= 80
+    statuses = Counter(row["status"] for row in table(cli("orders --csv")))
+    assert statuses == {"filled": 1, "expired": 1, "refused": 1, "waiting": 3}
+    run_until(cli, 6)
+    (trip,) = cli("trades --json").json["accounts"]["one"]["closed"]
+    assert (trip["ended_by"], trip["profit"]) == ("stop loss", -400)

@@ -107,7 +107,7 @@ def check(session, folder, market, seed):
         met.update(entry.event for entry in entries)
         check_ticket(run, ticket, entries, row, met)
         snapshot = reader.snapshot(run.account)
-        ticket = next_orders(run.record, snapshot)
+        ticket = next_orders(reader, run.record, snapshot)
         if row + 1 == len(clock) or clock["day"][row + 1] != clock["day"][row]:
             profit, dividends, costs = run.totals() - before
             found = sources_of_profit(reader, run.record, snapshot.step, profit)
