@@ -18,6 +18,10 @@ from . import CONTROL_HEADING, DESK_HEADING
 
 app = Typer()
 accounts_app = Typer(help="Start an account afresh, or put it away. Its record stays.", no_args_is_help=True)
+_STATUS_COLUMNS = (
+    *("account", "agent", "state", "last_bar", "currency", "equity", "cash", "day_profit", "day_return"),
+    *("total_return", "benchmark_return", "drawdown", "fills", "verdict", "next_action"),
+)
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -46,12 +50,17 @@ def status(
     watch: Annotated[bool, Option("--watch", "-w", help="Keep the screen current, until Ctrl-C.")] = False,
     archived: opt.WithArchived = False,
     as_json: opt.AsJson = False,
+    as_csv: opt.AsCsv = False,
 ) -> None:
     """Each account's equity against its benchmark, and what it does next."""
     from ...daemon.queries.status import status_report
 
+    opt.require_one_format(as_json, as_csv)
     state_dir = state_dir_of(config)
     report = status_report(state_dir, archived)
+    if as_csv:
+        print_csv(_STATUS_COLUMNS, ({"account": name} | account for name, account in report["accounts"].items()))
+        return
     if as_json or not watch:
         emit(report, as_json, render_status)
         return

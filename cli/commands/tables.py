@@ -10,7 +10,7 @@ from paperdesk.selection import Selection
 
 from .. import options as opt
 from ..options import DEFAULT_CONFIG, parse_selection, read_ledger, require_one_format, state_dir_of
-from ..output import emit, print_csv, print_json, print_line
+from ..output import emit, print_csv, print_json, print_line, print_note
 from ..views import activity as views
 from ..views.trades import render_trades
 from . import DESK_HEADING
@@ -53,6 +53,8 @@ def positions(
     from ...daemon.queries.positions import POSITION_COLUMNS, position_rows, positions_report
 
     require_one_format(as_json, as_csv)
+    if first:
+        print_note("Positions are those of one moment, so --from changes nothing. --to chooses the day.")
     report = read_ledger(config, positions_report, account, parse_selection(first, last, symbols))
     if as_csv:
         print_csv(POSITION_COLUMNS, position_rows(report))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from paperdesk.daemon.queries.digest import daily_digest
 from rich.cells import cell_len
 
+from paperdesk.portfolio.troubles import record_rebalance
 from paperdesk.reporting.spreadsheet import csv_bytes
 from tests.daemon.helpers import configure, query, save
 from tests.markets import bars_of, walks
@@ -74,6 +76,7 @@ def test_today_adds_up_and_its_ticket_is_what_fills_next(cli, desk):
     assert (status["one"]["next_action"], status["one"]["day_profit"]) == ("fill 1 at open: 1 buy", 1_100)
     assert status["one"]["equity_curve"] == [100_000, 100_900, 101_200, 102_300]
     assert status["flat"]["next_action"] == "idle"
+    assert [row["day_profit"] for row in table(cli("status --csv"))] == ["1100", "0"]
     assert "no pair passed selection" in status["flat"]["idle"]
 
     digest = daily_digest(Path("state"))
@@ -87,6 +90,27 @@ def test_today_adds_up_and_its_ticket_is_what_fills_next(cli, desk):
     assert [(fill["symbol"], fill["quantity"]) for fill in cli("fills --from 2016-01-08 --json").json] == [
         (BANK, 2_300)
     ]
+
+
+def test_a_changed_verdict_an_unmet_limit_and_recent_warnings_need_attention(cli, desk):
+    notices = [
+        ("2016-01-05 07:00", "flat", "warning", "old news"),
+        ("2016-01-07 07:00", "flat", "info", "verdict: skill."),
+        ("2016-01-07 07:00", "flat", "info", "ready to trade"),
+        ("2016-01-07 07:00", "one", "warning", "another account's"),
+        ("2016-01-07 06:00", None, "error", "the feed fails"),
+    ]
+    for time, *rest in notices:
+        query("INSERT INTO notice VALUES (NULL, ?, ?, ?, ?)", pd.Timestamp(time).timestamp(), *rest)
+    state = {"portfolio": {}}
+    record_rebalance(state, unmet=["the limit on industries"])
+    query("UPDATE books SET agent_state = ?", json.dumps(state))
+    report = cli("today flat --json").json
+    assert report["attention"] == ["2016-01-07 06:00 UTC, the feed fails"]
+    idle, unmet, verdict = report["accounts"]["flat"]["attention"]
+    assert idle.startswith("It is idle: it has never traded.")
+    assert unmet.startswith("Not met: the limit on industries.")
+    assert verdict == "2016-01-07 07:00 UTC, verdict: skill."
 
 
 def test_a_desk_and_its_replay_have_the_same_trades_and_every_table_takes_dates_and_symbols(cli, desk):
