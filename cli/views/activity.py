@@ -7,10 +7,10 @@ from rich.text import Text
 
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, describe_idle
 from paperdesk.reporting.orders import (
-    describe_status,
     TICKET_HEADINGS,
     WAITING_HEADINGS,
     describe_outcome,
+    describe_status,
     describe_terms,
     ticket_row,
     waiting_row,

@@ -21,10 +21,11 @@ from .ticket import next_orders
 
 Rows = list[dict[str, Any]]
 
-FILL_COLUMNS = ("account", "time", "symbol", "name", "quantity", "price", "fee", "spread", "impact", "cause")
+FILL_COLUMNS = ("account", "time", "symbol", "name", "quantity", "price", "fee", "spread", "impact", "cause", "kind")
 ORDER_ROW_COLUMNS = (
     *("account", "status", "time", "symbol", "name"),
     *("wanted", "quantity", "price", "fee", "reason", "cause"),
+    *("order", "kind", "limit", "stop", "left"),
 )
 LOG_COLUMNS = ("time", "account", "level", "symbol", "message")
 _ACCOUNT_EVENTS = {"halt": "drawdown halt", "interest": "interest on the margin loan"}  # these concern no symbol

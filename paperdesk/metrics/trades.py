@@ -48,7 +48,9 @@ class Trades:
         """Return the `figures`, with a dict for each `open` round trip and for the last `limit` `closed` ones."""
         closed, still_open = self._selected(selection)
         listed = {"closed": closed[-(limit or 0) :], "open": still_open}
-        return self._figures(closed, still_open, not selection) | {key: list(map(self._row, trips)) for key, trips in listed.items()}
+        return self._figures(closed, still_open, not selection) | {
+            key: list(map(self._row, trips)) for key, trips in listed.items()
+        }
 
     def rows(self) -> list[dict[str, Any]]:
         """Return a dict of TRADE_COLUMNS for each round trip: first the closed ones, in the order of their closing."""
