@@ -141,7 +141,9 @@ class History(Displayed):
         """The closes by time and symbol, adjusted for splits and dividends so that the newest are as traded."""
         panel = self.panel()
         times = pd.Index(panel.clock["time"].astype("datetime64[s]"), name="time")
-        return pd.DataFrame(panel.adjusted("close") / panel.bars["factor"][-1], times, pd.Index(panel.symbols))
+        return pd.DataFrame(
+            panel.adjusted("close") / panel.bars["factor"][-1], times, pd.Index(panel.symbols, name="symbol")
+        )
 
     @property
     def source(self) -> str:

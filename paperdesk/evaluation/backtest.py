@@ -228,6 +228,7 @@ class BacktestResult(Displayed):
         )
         is_suspect = any(finding.figures.get("implausible") for finding in self.findings)
         cautions = {", in-sample": self.in_sample, ", suspected look-ahead": is_suspect}
+        cautions[", symbols chosen with hindsight"] = bool(self.result.panel.hindsight_from())
         figures = f"return {own} ({self.benchmark.name} {held}), Sharpe {self.result.performance.sharpe:.2f}"
         return figures + "".join(text for text, applies in cautions.items() if applies)
 

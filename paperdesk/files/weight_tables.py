@@ -73,16 +73,26 @@ def _as_wide(table: Any, panel: Panel) -> pd.DataFrame:
         return table.to_frame(_symbol_of(table, panel))
     if table.columns.nlevels > 1 or table.index.nlevels > 2:
         raise InputError(f"{_PLACE} have more levels than dates and symbols. {_SHAPES}")
-    # A column of numbers is a symbol's, even if its ticker is a word such as DAY.
-    others = [name for name, kind in table.dtypes.items() if not is_numeric_dtype(kind) or str(name).islower()]
-    found = find_columns(list(map(str, others)), ["date", "time", "symbol"], _PLACE)
-    if timing := [others[found[name]] for name in ("date", "time") if name in found]:
-        table = table.set_index(timing[0])
-    if "symbol" in found:
-        return _unstacked(_weight_column(table.set_index(others[found["symbol"]], append=True)))
+    date_column, symbol_column = _key_columns(table)
+    if date_column is not None:
+        table = table.set_index(date_column)
+    if symbol_column is not None:
+        return _unstacked(_weight_column(table.set_index(symbol_column, append=True)))
     if [str(name).lower() for name in table.columns] == ["weight"]:
         return _as_wide(table.iloc[:, 0], panel)
     return table
+
+
+def _key_columns(table: pd.DataFrame) -> tuple[Any, Any]:
+    """Return the names of the columns that hold the dates and the symbols. Either is None if there is no such one."""
+    # A column of numbers under a name in capitals is a symbol's, even if its ticker is a word such as DAY.
+    names = [name for name, kind in table.dtypes.items() if not is_numeric_dtype(kind) or str(name).islower()]
+    headings = list(map(str, names))
+    found = {key: names[at] for key, at in find_columns(headings, ["date", "time", "symbol"], _PLACE).items()}
+    # `reset_index` calls the levels of an index without names "index", or "level_0" and "level_1".
+    unnamed_dates = next((name for name in ("index", "level_0") if name in headings), None)
+    unnamed_symbols = "level_1" if "level_1" in headings else None
+    return found.get("date", found.get("time", unnamed_dates)), found.get("symbol", unnamed_symbols)
 
 
 def _weight_column(table: pd.DataFrame) -> pd.Series:

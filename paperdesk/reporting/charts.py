@@ -60,7 +60,7 @@ def price_chart(closes: pd.DataFrame) -> go.Figure:
     growth = closes / closes.bfill().iloc[0]
     lines = zip(growth.items(), cycle((OWN_COLOUR, *_FURTHER_COLOURS)), strict=False)
     chart = go.Figure([line(values, str(symbol), colour) for (symbol, values), colour in lines])
-    chart.update_yaxes(title="Adjusted close, from 1", type="log")
+    chart.update_yaxes(title="Adjusted close, from 1", type="log", minorloglabels="complete")
     return chart.update_layout(height=420, legend=LEGEND, showlegend=True, hovermode="x")
 
 

@@ -60,6 +60,7 @@ def test_weights_give_the_result_of_the_same_script(histories, tmp_path, market,
 LAYOUTS = {
     "long": long_form,
     "stacked": lambda weights: weights.stack().dropna(),
+    "stacked and reset": lambda weights: weights.rename_axis(index=None, columns=None).stack().reset_index(),
     "symbol first": lambda weights: weights.T.stack().dropna().to_frame("w"),
     "dates in a column": lambda weights: weights.rename_axis("Date").reset_index(),
     "reversed": lambda weights: weights.iloc[::-1, ::-1],
