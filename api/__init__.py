@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .experiments import compare as compare
     from .experiments import factor as factor
     from .experiments import study as study
+    from .installed import agents as agents
     from .trial_log import forget_trials as forget_trials
     from .trial_log import trials as trials
 
@@ -29,6 +30,7 @@ _NAMES_IN = {
     ".datasets": ("fetch_data", "import_data", "show_data"),
     ".desk": ("Desk",),
     ".experiments": ("check", "compare", "factor", "study"),
+    ".installed": ("agents",),
     ".trial_log": ("forget_trials", "trials"),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}

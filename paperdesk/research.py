@@ -214,6 +214,8 @@ def tune(
     from .evaluation import tuning
     from .evaluation.search import SearchSpace
 
+    if isinstance(agent, pd.DataFrame | pd.Series):
+        raise InputError("A table of weights has no parameters to search. Give it to `replay` or `evaluate`.")
     require_market(agent, checked_history(history).market)
     spec = AgentSpec(agent, params or {})
     eval_options = options_of(first, last, **options)

@@ -14,7 +14,7 @@ from paperdesk.daemon.agent_check import suite
 from paperdesk.storage.database import daemon_lock
 
 from paperdesk import Agent, InputError, Weights, api
-from tests.daemon.helpers import configure, query
+from tests.daemon.helpers import configure, configure_echo, query, write_model
 from tests.test_docs import blocks
 
 MARKUP = "<img src=x>$"
@@ -113,6 +113,27 @@ def test_data_and_trials_are_those_of_the_commands(cli, history):
     assert api.trials()["params"].map(lambda params: params["window"]).tolist() == [10]
 
 
+def test_agents_are_those_of_the_command(cli):
+    assert api.agents().reset_index().to_dict("records") == cli("agents --json").json["agents"]
+    parameters = api.agents("momentum").reset_index().to_dict("records")
+    assert json.dumps(parameters) == json.dumps(cli("agents momentum --json").json["parameters"])
+
+
+@pytest.mark.slow
+def test_a_desks_models_and_promise_are_those_of_the_commands(cli, monkeypatch):
+    first, second = write_model("first", 1.0), write_model("second", -1.0)
+    configure_echo('model = "first"')
+    assert cli("run --from 2022-01-03 --to 2022-06-30").code == 0
+    monkeypatch.delenv("PAPERDESK_VERDICTS__BACKTEST")  # so the daemon has stored no backtest, and `verdict` makes one
+    desk = api.Desk()
+    verdict = desk.verdict()
+    assert as_json(verdict) == cli("verdict --json").json and verdict.plot().data
+    assert desk.promote("one", "second", force=True)["verdict"] == "promoted"
+    assert desk.status().loc["one", "model"] == second and desk.rollback("one")["model"] == first
+    assert_same_table(desk.models(), cli("models list --csv"))
+    assert desk.report("page.html").read_text().count("<h2>one</h2>") == 1
+
+
 def test_results_show_and_draw_themselves(history):
     assert "AAA" not in repr(history)  # it loads nothing
     agent = type(MARKUP, (Agent,), {"decide": lambda self, market, account: Weights({market.symbols[0]: 0.5})})
@@ -163,6 +184,9 @@ def test_models_searches_and_sheets_show_and_draw_themselves(cli):
     model.save("a")
     api.train("pairs", twins, last="2020-12-31", seed=2, seeds=1, params={"rounds": 2}, out="b")
     assert as_json(api.compare("a", "b", twins)) == cli("compare a b --data twins --json").json
+    study = api.study("pairs", twins, "study", seeds=1, folds=1, params={"rounds": 1}, only="verdict")
+    assert_shown(study, "runs finished")
+    assert study.table("verdict")["verdict"].tolist() == pd.read_csv("study/verdict.csv")["verdict"].tolist()
 
 
 def run_examples(count=None):
