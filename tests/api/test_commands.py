@@ -121,7 +121,7 @@ def test_agents_are_those_of_the_command(cli):
 
 @pytest.mark.slow
 def test_a_desks_models_and_promise_are_those_of_the_commands(cli, monkeypatch):
-    first, second = write_model("first", 1.0), write_model("second", -1.0)
+    first, second = write_model("first", 1.0, last="2021-03-31"), write_model("second", -1.0)
     configure_echo('model = "first"')
     assert cli("run --from 2022-01-03 --to 2022-06-30").code == 0
     monkeypatch.delenv("PAPERDESK_VERDICTS__BACKTEST")  # so the daemon has stored no backtest, and `verdict` makes one
