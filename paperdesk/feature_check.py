@@ -32,7 +32,7 @@ def spot_check(
     for row in rows:
         if names := differing(row, max(row + 1, history)):
             raise InputError(
-                f"The feature {names[0]!r} of {agent} reads the future: its value on {panel.label(row)} changes when "
+                f"The feature {names[0]!r} of {agent} on {panel.label(row)} reads the future: its value changes when "
                 "the later bars are taken away. Compute each row from earlier rows only. Look for a shift the wrong "
                 "way, a centred window, or a mean or scale of the whole span."
             )

@@ -15,7 +15,9 @@ def render_agents(report: dict[str, Any]) -> RenderableType:
 
 
 def render_agent(agent: dict[str, Any]) -> RenderableType:
-    lines: list[RenderableType] = [plain(agent["name"], "bold"), plain(agent["summary"])]
+    lines: list[RenderableType] = [plain(agent["name"], "bold")]
+    if agent["summary"]:
+        lines.append(plain(agent["summary"]))
     if not agent["parameters"]:
         return Group(*lines, plain("It has no parameters."))
     lines += ["", plain("Set a parameter with --set KEY=VALUE, or in an account's `params`.")]

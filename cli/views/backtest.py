@@ -81,8 +81,9 @@ def _against_benchmark(comparison: Comparison) -> list[RenderableType]:
 def render_model(model: Model, out: Path, defects: tuple[str, ...], hindsight: Hindsight | None) -> RenderableType:
     manifest = model.manifest
     validated = f", validating from {manifest.validate_from}" if manifest.validate_from else ""
+    steps = "" if manifest.steps == 1 else f": {manifest.steps:,} steps"  # one step is a model fitted at once
     parts: list[RenderableType] = [
-        plain(f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}: {manifest.steps:,} steps", "bold"),
+        plain(f"{manifest.agent}, {manifest.first} to {manifest.last}{validated}{steps}", "bold"),
         plain(manifest.facts.get("summary", "")),
     ]
     warnings = hindsight and hindsight.warning, manifest.facts.get("warning")

@@ -77,7 +77,9 @@ class Forecaster(LearningAgent):
         scores = forecast if floor is None else np.where(forecast <= floor, -np.inf, forecast)
         if np.isneginf(scores).any() and not (np.isfinite(scores).any() or account.quantities.any()):
             return Wait(f"no forecast is above min_forecast = {floor:g}")
-        return self._builder.decide(market, account, self.state, scores, {"score": forecast})
+        # Beside a score and nothing but numbers by symbol, `why` would show the inputs as parts of that score.
+        because = {"score": forecast, "score is": f"the forecast for the next {self.params.horizon} bars"}
+        return self._builder.decide(market, account, self.state, scores, because)
 
     def __init__(self, params: Any, model: Model) -> None:
         super().__init__(params, model)
