@@ -37,7 +37,7 @@ def ours(bars: pd.DataFrame, agent: Agent, costs: Any = "none") -> Replay:
     return replay(agent, build_panel(Dataset(bars), "us"), Terms(cash=_CASH, costs=costs))
 
 
-def theirs(bars: pd.DataFrame, on_bar: Any) -> pd.Series:
+def theirs(bars: pd.DataFrame, on_bar: Any) -> Any:
     """The peer's result for a function that is its strategy's `next`. It skips the first bar."""
     from backtesting import Backtest, Strategy
 
@@ -140,9 +140,9 @@ def _bracket(close: float) -> dict[str, Any]:
     return {name: round(float(close) * share, 2) for name, share in shares.items()}
 
 
-def speed(work: str, agent: type[Agent], on_bar: Any, count: int = 20_000) -> None:
+def speed(work: str, agent: type[Agent], on_bar: Any, count: int = 100_000) -> None:
     bars = made_up_bars(pd.date_range("2020-01-01", periods=count, freq="min"), 0.0005)
-    mine = ours(bars[1:], agent()).curve
+    mine = ours(bars.iloc[1:], agent()).curve
     np.testing.assert_allclose(mine, theirs(bars, on_bar)["_equity_curve"]["Equity"][1:], rtol=1e-5)
     runs = lambda: theirs(bars, on_bar), lambda: ours(bars, agent(), "market")
     peer_time, own_time = best_times(*runs, repeats=3, clock=time.process_time)

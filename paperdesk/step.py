@@ -9,7 +9,7 @@ import numpy as np
 from .agent import Agent
 from .broker.broker import Broker, TradingTerms
 from .broker.terms import Terms
-from .decisions import Decision
+from .decisions import Decision, Wait
 from .hooks import check_order, checked_features, checked_id, checked_requests, not_a_decision
 from .market.panel import Panel
 from .market.scores import with_scores
@@ -89,8 +89,8 @@ class Trader:
         self.cursor.row += 1
         self.pending_bars += 1
         decision = self.agent.decide(self.market, self.account)
-        if decision is None:
-            return None
+        if decision is None or type(decision) is Wait:
+            return decision
         if not isinstance(decision, Decision):
             raise not_a_decision(decision)
         if decision.requests or decision.closes_others or decision.orders or decision.cancel:
@@ -99,10 +99,11 @@ class Trader:
 
     def sync_broker(self) -> Broker:
         """Run the broker up to the current bar's close, and return it."""
-        if self.pending_bars or self.broker.orders.has_changes:
-            self.broker.advance(self.pending_bars)
+        broker = self.broker
+        if self.pending_bars or broker.orders.has_changes:
+            broker.advance(self.pending_bars)
             self.pending_bars = 0
-        return self.broker
+        return broker
 
     def submit(self, decision: Decision) -> None:
         broker, column = self.broker, self._column
@@ -124,15 +125,16 @@ class Trader:
             else:
                 broker.orders.cancel(checked_id(cancelled))
         for symbol, order in decision.orders:
-            check_order(symbol, order, decision.together)
-            broker.orders.place(column(symbol), order)
+            if decision.together or type(symbol) is not str or not broker.orders.place_limit(column(symbol), order):
+                check_order(symbol, order, decision.together)
+                broker.orders.place(column(symbol), order)
             self.may_borrow = True
 
 
 class AccountView:
     """A read-only view of the agent's account at this bar's close. Its arrays are in the order of `market.symbols`."""
 
-    __slots__ = ("_cash", "_equity", "_quantities", "_quantity_cells", "_steps", "_trader")
+    __slots__ = ("_cash", "_equity", "_few_columns", "_quantities", "_quantity_cells", "_steps", "_symbols", "_trader")
 
     def __init__(self, trader: Trader) -> None:
         self._trader = trader
@@ -141,6 +143,8 @@ class AccountView:
         self._cash, self._equity, self._steps = accounts["cash"].data, accounts["equity"].data, accounts["steps"].data
         self._quantities = trader.broker.positions["quantity"][0]
         self._quantity_cells = self._quantities.data
+        self._symbols = symbols = trader.broker.panel.symbols
+        self._few_columns = tuple(range(len(symbols))) if len(symbols) <= _FEW_SYMBOLS else ()
 
     @property
     def age(self) -> int:
@@ -199,8 +203,8 @@ class AccountView:
     def positions(self) -> dict[str, float]:
         """The signed quantity of each open position, by symbol."""
         self._trader.sync_broker()
-        symbols, quantities, held = self._trader.market.symbols, self._quantity_cells, {}
-        for column in range(len(symbols)) if len(symbols) <= _FEW_SYMBOLS else self._quantities.nonzero()[0].tolist():
-            if quantities[column]:
-                held[symbols[column]] = quantities[column]
+        quantities, held = self._quantity_cells, {}
+        for column in self._few_columns or self._quantities.nonzero()[0].tolist():
+            if quantity := quantities[column]:
+                held[self._symbols[column]] = quantity
         return held

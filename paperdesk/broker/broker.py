@@ -5,7 +5,7 @@ import mmap
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .order_book import OrderBook
 from .terms import Terms
 
 _LARGE_ARRAY = 1 << 20  # bytes
+_ENTRY_BYTES = np.dtype((np.void, ENTRY.itemsize))  # numpy copies these whole, and records field by field
 _NONE_OR_WEIGHT = np.array([RequestKind.NONE, RequestKind.WEIGHT], np.int8)
 
 
@@ -64,7 +65,7 @@ class Broker:
         # These views are kept because making one takes longer than placing a request.
         self._requests = self.positions["request"], self.positions["amount"], self.positions["refused"]
         self._quantities = self.positions["quantity"]
-        self._request_cells = tuple(view.data for view in self._requests)
+        self._request_cells: Any = tuple(view.data for view in self._requests)
         self._together, self._unlevered = self.accounts["together"].data, self.accounts["unlevered"].data
         taxes_dividends = "dividend_tax_month" in VENUES[panel.market].costs
         zeros = _mostly_unused_zeros if recorded else np.zeros
@@ -98,7 +99,7 @@ class Broker:
         has_changes, orders.has_changes = orders.has_changes, False
         while (left := (self._run or self._bind_and_run)(orders.records, has_changes, count)) >= 0:
             # The engine stopped early because a journal is full.
-            self._journals = np.concatenate([self._journals, self._journals], axis=1, dtype=ENTRY)
+            self._journals = np.tile(self._journals.view(_ENTRY_BYTES), 2).view(ENTRY)
             self._run = None
             has_changes, count = has_changes and left == count, left
 
@@ -201,7 +202,7 @@ class Broker:
 
     def take_journal(self, account: int = 0) -> np.ndarray:
         """Return the journal entries made since the last call, and empty the journal."""
-        entries = self._journals[account, : self.accounts["entries"][account]].copy()
+        entries = self._journals[account, : self.accounts["entries"][account]].view(_ENTRY_BYTES).copy().view(ENTRY)
         self.accounts["entries"][account] = 0
         return entries
 

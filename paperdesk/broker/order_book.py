@@ -13,6 +13,7 @@ from .enums import OrderKind, Reason, Request, RequestKind, Validity, display_na
 MAX_WAITING_ORDERS = 5_000  # in one account, where each exit counts as one
 _NEARLY_FULL = MAX_WAITING_ORDERS - 3
 _MAX_PRICE = 1e15
+_PLAIN_NUMBERS = frozenset([float, int, np.float64])
 _KIND_NAMES = [display_name(kind) for kind in OrderKind]
 _VALIDITY_NAMES = [display_name(validity) for validity in Validity]
 # Plain integers, which numpy stores several times faster than an enum's members.
@@ -106,7 +107,7 @@ class OrderBook:
         number = self._last_id[0] + 1
         group = number if has_exits else 0
         if quantity is not None:
-            kind = _LIMIT if stop is None and limit else kind_of(order)  # the usual kind needs no call
+            kind = kind_of(order)
             validity = _VALIDITIES[valid or ("gtc" if kind == _TRAILING_STOP else "day")]
             self._last_id[0] = number
             offset = self._next_offset()
@@ -121,6 +122,34 @@ class OrderBook:
                 self._add_exit(group, slot, _STOP_LOSS, -side, 0, 0, stop_loss or 0, trailing_stop or 0, 0, *terms)
             if order.take_profit is not None:
                 self._add_exit(group, slot, _TAKE_PROFIT, -side, 0, take_profit or 0, 0, 0, 0, *terms)
+
+    def place_limit(self, slot: int, order: Any) -> bool:
+        """Place `order` and return True if it is plainly a sound limit order and no more. Else leave it to `place`.
+
+        An agent may renew its limits on every bar, and this takes half the time of the full checks and `place`.
+        """
+        count = self._count[0]
+        if type(order) is not Order or count >= self._quick_room:
+            return False
+        fields: Any = order[:]  # a plain tuple unpacks faster
+        quantity, limit, stop, trail, trail_amount, valid, stop_loss, take_profit, trailing_stop, reduces = fields
+        if not (
+            stop is trail is trail_amount is stop_loss is take_profit is trailing_stop is None
+            and reduces is False
+            and type(quantity) in _PLAIN_NUMBERS
+            and type(limit) in _PLAIN_NUMBERS
+            and 0 < limit < _MAX_PRICE
+            and -_MAX_PRICE < quantity < _MAX_PRICE
+            and (valid is None or (type(valid) is str and valid in _VALIDITIES))
+        ):
+            return False
+        self._last_id[0] = number = self._last_id[0] + 1
+        self._count[0], self.has_changes = count + 1, True
+        _pack_record(
+            self._bytes, count * _SIZE, number, 0, slot, _LIMIT, -1 if quantity < 0 else 1, quantity,
+            limit, 0.0, 0.0, 0.0, _VALIDITIES[valid or "day"], False, False, False, 0, True,
+        )  # fmt: skip
+        return True
 
     def cancel(self, number: int, slot: int = -1) -> None:
         """Cancel the order with this id. If none waits, the journal says so, under the symbol of `slot` if given."""
@@ -173,6 +202,7 @@ class OrderBook:
     def _use(self, records: np.ndarray) -> None:
         # These views are kept because making one takes longer than placing an order.
         self.records, self._capacity = records, len(records)
+        self._quick_room = min(len(records), MAX_WAITING_ORDERS)
         self._bytes, self._shown = records.view(np.uint8).data, records[_SHOWN]
         self._ids, self._slots, self._endings = records["id"].data, records["slot"].data, records["ending"].data
 

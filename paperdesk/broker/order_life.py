@@ -3,6 +3,8 @@
 An entry and its exits share a `group`, and lie next to each other in the array of orders.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..market.bars import Record, Records
@@ -36,7 +38,7 @@ def open_quantity(order: Record, position: Record) -> float:
 
 
 @compiled
-def label_entry(book: Book, order: Record, entry_index: int, reason: int) -> None:
+def label_entry(book: Book, order: Record, entry_index: int, reason: int | np.int64) -> None:
     """Write into a journal entry which order it is about, and how much of that goes on waiting."""
     if len(book.journal):
         entry = book.journal[entry_index]
@@ -46,7 +48,7 @@ def label_entry(book: Book, order: Record, entry_index: int, reason: int) -> Non
 
 
 @compiled
-def post_outcome(book: Book, order: Record, reason: int) -> None:
+def post_outcome(book: Book, order: Record, reason: int | np.int64) -> None:
     """Journal something that happened to an order without a fill."""
     post(book, book.positions[max(order.slot, 0)], Event.TRADE, 0.0, 0.0, 0.0)
     if len(book.journal):
@@ -58,7 +60,7 @@ def post_outcome(book: Book, order: Record, reason: int) -> None:
 
 
 @compiled
-def note_once(book: Book, order: Record, reason: int) -> None:
+def note_once(book: Book, order: Record, reason: int | np.int64) -> None:
     """Journal why an order could not fill, unless that is what last held it up."""
     if order.refused != reason:
         order.refused = reason
@@ -66,7 +68,7 @@ def note_once(book: Book, order: Record, reason: int) -> None:
 
 
 @compiled
-def settle_orders(book: Book, orders: Records, row: Records) -> None:
+def settle_orders(book: Book, orders: Any, row: Records) -> None:
     """Check the new orders against this row's closes, and then journal and remove all orders that have ended."""
     account = book.account
     for index in range(len(orders)):

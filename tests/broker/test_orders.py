@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, Cancel, InputError, Order, Orders, Positions, Terms, Weights
+from paperdesk.broker.broker import Broker
 from paperdesk.broker.order_book import MAX_WAITING_ORDERS
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
@@ -169,6 +170,16 @@ def test_exits_without_a_quantity_follow_the_position_until_weights_drop_it():
     result = play([protected, Weights({"A": 0.2}), Order(stop_loss=96)], [QUIET, QUIET, (100, 100, 95, 97)])
     assert told(result) == [(100, 100), (100, 100), "replaced", (-200, 96)]
     assert told(play([protected, Weights({})], [QUIET, QUIET])) == [(100, 100), "cancelled", (-100, 100)]
+
+
+@pytest.mark.parametrize("order", [Order(10, 98.5), Order(-2.5, np.float64(101), valid="gtc"), Order(0, 1, valid="bar")])
+def test_the_quick_way_to_place_a_limit_writes_the_same_record(order):
+    quick, usual = (Broker(market_of([QUIET]), Terms()).orders for _ in range(2))
+    for book in (quick, usual, usual):
+        book.place(0, order)
+    assert quick.place_limit(0, order)
+    assert not any(quick.place_limit(0, order._replace(**{name: 0.5})) for name in Order._fields[2:])
+    assert (quick.states(), quick.records[:2].tobytes()) == (usual.states(), usual.records[:2].tobytes())
 
 
 def test_orders_past_the_limit_are_refused():
