@@ -172,7 +172,9 @@ def test_exits_without_a_quantity_follow_the_position_until_weights_drop_it():
     assert told(play([protected, Weights({})], [QUIET, QUIET])) == [(100, 100), "cancelled", (-100, 100)]
 
 
-@pytest.mark.parametrize("order", [Order(10, 98.5), Order(-2.5, np.float64(101), valid="gtc"), Order(0, 1, valid="bar")])
+@pytest.mark.parametrize(
+    "order", [Order(10, 98.5), Order(-2.5, np.float64(101), valid="gtc"), Order(0, 1, valid="bar")]
+)
 def test_the_quick_way_to_place_a_limit_writes_the_same_record(order):
     quick, usual = (Broker(market_of([QUIET]), Terms()).orders for _ in range(2))
     for book in (quick, usual, usual):
