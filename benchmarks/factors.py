@@ -10,10 +10,11 @@ import pandas as pd
 from paperdesk.plugins.factors.features import EvalSample
 from paperdesk.plugins.factors.mining import Miner
 from paperdesk.plugins.factors.params import FactorsParams
+from paperdesk.plugins.factors.vocabulary import grammar_for
 
 from paperdesk import Panel
 from paperdesk.files.dataset import Dataset
-from paperdesk.formulas.engine import Engine
+from paperdesk.formulas.engine import Engine, features_of
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.language import PAPER_FEATURES, Formula
 from paperdesk.formulas.ranks import CorrelationTarget
@@ -124,16 +125,18 @@ def mine(panel: Panel, peer_seconds: float) -> None:
     """Against a full pool. Formulas that come again, or look back too far, cost time and do not count."""
     every_day = {"preset": "paper", "guided": True}
     for name, settings in {
-        "the default": {},
+        "random formulas, judged on every sixth day": {"search": "random", "language": "paper", "stride": 6},
+        "the default: PPO in the wider language, judged on every day": {},
         "TRPO and an LSTM, judged on every day": every_day,
         "PPO and an LSTM, judged on every day": every_day | {"search": "ppo"},
     }.items():
         params = FactorsParams(**settings)
-        miner = Miner(EvalSample(panel, range(DAYS), params), PAPER_FEATURES, params, 0)
+        sample = EvalSample(panel, range(DAYS), params, params.stride or 1)
+        miner = Miner(sample, grammar_for(params, features_of(panel)), params, 0)
         while len(miner.pool) < params.pool:
             miner.play_round()
         before, began = len(miner.tried), time.perf_counter()
-        for _ in range(4):
+        for _ in range(512 // params.rollout):
             miner.play_round()
         seconds = (time.perf_counter() - began) / (len(miner.tried) - before)
         detail = f"{1 / seconds:.0f} new formulas a second; bottleneck evaluates and scores {1 / peer_seconds:.0f}"

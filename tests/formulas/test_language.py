@@ -5,7 +5,7 @@ import pytest
 
 from paperdesk import InputError
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.formulas.language import OPERATORS, PAPER_OPERATORS, Formula, from_tokens
+from paperdesk.formulas.language import OPERATORS, PAPER_FEATURES, PAPER_OPERATORS, Formula, from_tokens
 from paperdesk.formulas.parser import parse
 
 
@@ -30,11 +30,12 @@ def test_the_masks_are_the_sources():
     grammar = Grammar(guided=False)
 
     def legal(stack):
-        return {token for token, allowed in zip(grammar.vocabulary, grammar.legal(stack, 9), strict=True) if allowed}
+        tokens = [token.head if isinstance(token, Formula) else token for token in grammar.vocabulary]
+        return {token for token, allowed in zip(tokens, grammar.legal(stack, 9), strict=True) if allowed}
 
     assert len(grammar.vocabulary) == 22 + 6 + 14 + 5 + 1
     assert len(legal("^")) == 6 + 14
-    assert legal("^C") == set(grammar.features)
+    assert legal("^C") == set(PAPER_FEATURES)
     assert {"SEP", "Log", 20} <= legal("^S") and not {"Add", "Mean"} & legal("^S")
     assert {"Add", "close"} <= legal("^SC") and not {"SEP", "Log", 20, 0.5} & legal("^SC")
     assert len(legal("^SW")) == len(legal("^CSW")) == 12
