@@ -19,6 +19,7 @@ from .labels import Labels
 from .params import FactorsParams
 
 _MIN_DAYS = 5
+_MAX_STAGED_CELLS = 20_000_000  # three cross-sectional operators over eight years of the whole market
 _MAX_EXAMPLES = 1_500_000  # stock-days; the default stride is the shortest that keeps within this
 
 
@@ -27,7 +28,7 @@ class Exposures:
 
     def __init__(self, panel: Panel, rows: np.ndarray, params: FactorsParams) -> None:
         self.tradable = tradable(panel, rows)
-        self._engine = Engine(panel, rows, self.tradable, params.lookback)
+        self._engine = Engine(panel, rows, self.tradable, params.lookback, _MAX_STAGED_CELLS)
         self._params = params
 
     def of(self, formulas: Sequence[Formula], missing: float = np.nan) -> np.ndarray:

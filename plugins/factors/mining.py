@@ -16,7 +16,7 @@ from .search import GeneticSearch, RandomSearch, from_json_array, to_json_array
 _MAX_CORRELATION = 0.99
 _MIN_VARIANCE = 0.25  # a formula with less is missing, or constant, for most stocks
 _UNFINISHED_REWARD = -1.0
-_BATCH_SIZE = 32  # formulas computed at once, which bounds the memory of a round
+_MAX_BATCH_CELLS = 12_000_000  # formulas × days × stocks computed at once, which bounds the memory of a round
 
 
 class Pool:
@@ -133,7 +133,8 @@ class Miner:
         within_reach = (formula for formula in dict.fromkeys(proposals) if formula and formula.lookback <= params.reach)
         new = [formula for formula in within_reach if str(formula) not in self.tried]
         earned: dict[Formula, float] = {}
-        for batch in (new[start : start + _BATCH_SIZE] for start in range(0, len(new), _BATCH_SIZE)):
+        size = max(_MAX_BATCH_CELLS // self._sample.is_labelled.size, 1)
+        for batch in (new[start : start + size] for start in range(0, len(new), size)):
             stats = self._sample.stats(batch)
             offered = self.pool.offer(batch, stats)
             self.tried.update(zip(map(str, batch), np.where(np.isnan(offered), 0, stats.ics).tolist(), strict=True))
