@@ -1,4 +1,4 @@
-"""Reads a file with one formula a line, each perhaps after a label."""
+"""Reads a file with one formula a line, each perhaps after a label, or a table with a column of formulas."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..files.limits import require_within
 from ..files.raw_text import decode_text
+from ..formulas.language import FEATURES
 from ..input_limits import locate
 
 MAX_FORMULAS, MAX_FILE_BYTES = 2_000, 10_000_000
@@ -15,8 +16,16 @@ MAX_FORMULAS, MAX_FILE_BYTES = 2_000, 10_000_000
 _COMMENT = re.compile(r"(?<!\w)#.*|(?<!\S)//.*")  # the # of Alpha#1 begins none
 _LABEL = re.compile(r"(?P<label>\w[\w #.\-]{0,79}?) *(?P<mark>:=|[:\N{FULLWIDTH COLON}\t,;]|=(?!=))\s*(?P<text>.+)")
 _NUMBERED = re.compile(r"(?P<label>\d{1,6})(?:\. |[)、])\s*(?P<text>(?![*/+^<>=]|- ).+)")
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
-_HEADER = re.compile(r"(\w+\s*[,;\t]\s*)?(formulas?|expressions?|公式|表达式)", re.IGNORECASE)
+_QUOTED_LABEL = re.compile(r'"(?P<label>[^"]+)" *(?P<mark>[,;\t])\s*(?P<text>.+)')
+_QUOTED_CELL = re.compile(r""" "(?:[^"]|"")*+" | '[^']*' """, re.VERBOSE)
+_FEATURE = "|".join(FEATURES)
+# What a formula may have, and a column's name such as "P/E" or "open interest" has not.
+_ARITHMETIC = re.compile(rf"[(,+*$<>]| [-/] |[-/](?:{_FEATURE})\b|\b(?:{_FEATURE})[-/]", re.IGNORECASE)
+_FORMULA_HEADING = re.compile(
+    r"(?:(?:factor|alpha)[ _]|因子|计算)?(?:formulas?|expr(?:essions?)?|公式|表达式)", re.IGNORECASE
+)
+_LABEL_HEADING = re.compile(r".*(?:name|label|名称?)|factor|alpha|因子", re.IGNORECASE)
+_MAX_TITLE_LINES, _MAX_HEADER_CHARACTERS = 3, 1_000
 
 
 class Entry(NamedTuple):
@@ -25,6 +34,14 @@ class Entry(NamedTuple):
     text: str
     label: str | None = None
     line: int | None = None
+
+
+class _Header(NamedTuple):
+    """A table's separator, and the places of its columns of formulas and of labels."""
+
+    separator: str
+    formula: int
+    label: int | None
 
 
 def gather_entries(typed: str | Sequence[str] | Mapping[str, str], file: Path | None) -> list[Entry]:
@@ -53,19 +70,58 @@ def read_formula_file(path: Path) -> list[Entry]:
     text, _ = decode_text(content)
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as plain text, with one formula a line.")
-    lines = (_COMMENT.sub("", line).strip().rstrip(",; \t") for line in re.split(r"\r\n?|\n", text))
-    filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip("\x1a\ufeff")]
-    if filled and _HEADER.fullmatch(filled[0][1].replace('"', "")):
-        del filled[0]
+    lines = (_COMMENT.sub("", line).lstrip(" ").rstrip().rstrip(",; \t") for line in re.split(r"\r\n?|\n", text))
+    filled = [(number, line.lstrip("\ufeff")) for number, line in enumerate(lines, start=1) if line.strip("\x1a\ufeff")]
+    header = None
+    for place, (_, line) in enumerate(filled[: _MAX_TITLE_LINES + 1]):
+        if header := _header(line):
+            del filled[: place + 1]
+            break
     require_within(path, len(filled), MAX_FORMULAS, "formulas", "Score them in parts.")
     if not filled:
         raise InputError(f"{path} has no formulas. Write one on each line, such as Std(close, 20).")
-    return [_entry(line.lstrip("\ufeff"), number) for number, line in filled]
+    return [(header and _row(header, line, number)) or _entry(line.strip(), number) for number, line in filled]
+
+
+def _header(line: str) -> _Header | None:
+    """Return what a line says as the header of a table, or None if it heads no column of formulas."""
+    for separator in "\t;,":
+        headings = [_cell_text(cell) for cell in _cells(line[:_MAX_HEADER_CHARACTERS], separator)]
+        formula = next((place for place, text in enumerate(headings) if _FORMULA_HEADING.fullmatch(text)), None)
+        if formula is not None:
+            named = (place for place, text in enumerate(headings) if _LABEL_HEADING.fullmatch(text))
+            return _Header(separator, formula, next(named, 0 if formula else None))
+    return None
+
+
+def _row(header: _Header, line: str, number: int) -> Entry | None:
+    """Return the entry in a table's row, or None if the line does not have the table's columns."""
+    cells = _cells(line, header.separator)
+    if len(cells) < max(header.formula + 1, 2):
+        return None
+    label = _cell_text(cells[header.label]) if header.label is not None and header.label < len(cells) else ""
+    return Entry(_cell_text(cells[header.formula]), label or None, number)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """Split a line at the separators that stand outside quotes and brackets."""
+    cells, start, depth = [], 0, 0
+    for mark in re.finditer(f'"[^"]*"|[(){separator}]', line):
+        depth = max(depth + (mark[0] == "(") - (mark[0] == ")"), 0)
+        if mark[0] == separator and not depth:
+            cells.append(line[start : mark.start()])
+            start = mark.end()
+    return [*cells, line[start:]]
+
+
+def _cell_text(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED_CELL.fullmatch(cell) else cell
 
 
 def _entry(line: str, number: int) -> Entry:
-    line = re.sub(r'^"([^"]*)"(?=\s*[,;\t:=])', r"\1", line)
-    labelled = _LABEL.fullmatch(line)
+    """Return the entry on a line that is no row of a table."""
+    labelled = _QUOTED_LABEL.fullmatch(line) or _LABEL.fullmatch(re.sub(r'^"([^"]*)"(?=\s*[:=])', r"\1", line))
     if labelled and labelled["mark"] == "=" and _completes_condition(labelled["text"]):
         labelled = None
     if match := labelled or _NUMBERED.fullmatch(line):
@@ -86,7 +142,5 @@ def _completes_condition(text: str) -> bool:
 
 
 def _unquoted(text: str) -> str:
-    """Return a formula without the quotes that a spreadsheet puts around a cell with commas."""
-    cell = _QUOTED_CELL.fullmatch(text)
-    is_formula = cell and re.search(r"[(,+*/]| - ", cell[1])  # or else it is the quoted name of a column
-    return cell[1].replace('""', '"').strip() if cell and is_formula else text
+    """Return a formula without the quotes of a spreadsheet's cell or a program's text. A column's name keeps them."""
+    return _cell_text(text) if _ARITHMETIC.search(text) else text

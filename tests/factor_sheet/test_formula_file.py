@@ -28,6 +28,11 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, line_end):
         ("7. -1 * close", "7", "-1 * close"),
         ("7) close", "7", "close"),
         ('"Mean(close, 5)"', None, "Mean(close, 5)"),
+        ('"a (1)";close', "a (1)", "close"),
+        ('"$close-$open",', None, "$close-$open"),
+        ('"close-open"', None, "close-open"),
+        ("'Mean($close, 5)',", None, "Mean($close, 5)"),
+        *((line, None, line) for line in ['"P/E"', '"open interest"']),
         *((line, None, line) for line in ["CLOSE=DELAY(CLOSE,1)?0:1", "close == open", "close >= open", "a ? b : c"]),
         *((line, None, line) for line in ["2. * close", "1. - close", "1.5 * close", '"a" / "b"', '"my column"']),
     ],
@@ -35,6 +40,22 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, line_end):
 def test_a_label_is_told_from_a_formula(tmp_path, line, label, text):
     (tmp_path / "f").write_text(f"Name, Formula\n{line}")
     assert read_formula_file(tmp_path / "f") == [Entry(text, label, 2)]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'name,formula,comment\nup,"Max(pe, 5)","a note, with (a comma"\ndown,-pe,',
+        "id,Factor Name,Expression,IC\n1,up,Max(pe, 5),0.1\n2,down,-pe,0.2",
+        'formula,name\n"Max(pe, 5)",up\n-pe,down',
+        'sep=;\nMy alphas (2024)\n;\n"name";"formula"\n"up";"Max(pe, 5)"\n"down";"-pe"',
+        ',formula\nup,"Max(pe, 5)"\ndown,-pe',
+        "\t因子名称\t因子表达式\n\tup\tMax(pe, 5)\n\tdown\t-pe",
+    ],
+)
+def test_a_table_is_read_by_its_headings(tmp_path, table):
+    (tmp_path / "f").write_text(table, "utf-8")
+    assert [entry[:2] for entry in read_formula_file(tmp_path / "f")] == [("Max(pe, 5)", "up"), ("-pe", "down")]
 
 
 @pytest.mark.parametrize(
