@@ -62,7 +62,7 @@ def factor(
     _check_formulas(formulas or [], file or model)
     entries = gather_entries(formulas or [], file)
     for text in formulas or ():
-        _refuse_slips(text, dialect)
+        _refuse_before_loading(text, dialect)
     _check_file(out, "--out", ".parquet")
     _check_file(report, "--report", ".html")
 
@@ -96,7 +96,7 @@ def factor(
     emit(sheet, as_json, lambda _: render_sheet(sheet, written))
 
 
-def _refuse_slips(text: str, dialect: str | None) -> None:
+def _refuse_before_loading(text: str, dialect: str | None) -> None:
     """Raise a formula's error before the data is loaded, if no columns that the data may have could mend it."""
     from paperdesk.formulas.parser import parse, possible_fields
 

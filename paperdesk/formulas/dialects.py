@@ -47,7 +47,8 @@ def _own(head: str) -> Form:
     return Form(VALUE * signature.operands, partial(node, head))
 
 
-def _ours(head: str, meaning: str, dialects: frozenset[str] = OURS) -> Form:
+def _reading(head: str, meaning: str, dialects: frozenset[str] = OURS) -> Form:
+    """Return `_own(head)` as one of several readings of a name, which it has in these dialects."""
     return _own(head)._replace(dialects=dialects, meaning=meaning)
 
 
@@ -58,8 +59,8 @@ def _regressions(on_operand: str, on_time: str) -> list[Form]:
 def _extremes(over_window: str, of_two: str) -> list[Form]:
     """Return the forms of Max or Min, which `choose_form` chooses between."""
     return [
-        _ours(over_window, f"Ts_{over_window}(x, d), over d bars", ANY),
-        _ours(of_two, f"{of_two}(x, y), of two values", ANY),
+        _reading(over_window, f"Ts_{over_window}(x, d), over d bars", ANY),
+        _reading(of_two, f"{of_two}(x, y), of two values", ANY),
     ]
 
 
@@ -70,7 +71,7 @@ _FORMS: dict[str, list[Form]] = {
     "DecayExp": [Form("sdn", rewriting.exponential_decay)],
     "SMA": [
         Form("sdn", rewriting.recursive_average),
-        _ours("Mean", "Mean(x, d), the simple average", WORLDQUANT),
+        _reading("Mean", "Mean(x, d), the simple average", WORLDQUANT),
         Form("sd", lambda x, d: rewriting.recursive_average(x, d, 1.0), frozenset(), "SMA(x, d, 1), the recursive one"),
     ],
     "Rank": [_own("Rank"), _own("TsRank")],
@@ -78,24 +79,24 @@ _FORMS: dict[str, list[Form]] = {
     "Min": _extremes("Min", "Less"),
     "Scale": [_own("Scale"), Form("sn", lambda x, total: node("Mul", Formula("Scale", (x,)), total))],
     "IndNeutralize": [_own("IndNeutralize"), Form("sx", rewriting.industry_neutral)],
-    "Med": [_ours("Med", "the lower median"), _MEDIAN._replace(dialects=QLIB, meaning="Quantile(x, d, 0.5)")],
+    "Med": [_reading("Med", "the lower median"), _MEDIAN._replace(dialects=QLIB, meaning="Quantile(x, d, 0.5)")],
     "WMA": [
-        _ours("WMA", "weights 0 to d - 1"),
+        _reading("WMA", "weights 0 to d - 1"),
         Form("sd", lambda x, d: rewriting.exponential_decay(x, d, 0.9), GTJA, "DecayExp(x, d, 0.9)"),
         Form("sd", lambda x, d: node("Div", rolling("DecayLinear", x, d), d), QLIB, "DecayLinear(x, d) / d"),
     ],
-    "EMA": [_ours("EMA", "an average of only d bars"), Form("sd", rewriting.qlib_ema, QLIB, "SMA(x, d + 1, 2)")],
+    "EMA": [_reading("EMA", "an average of only d bars"), Form("sd", rewriting.qlib_ema, QLIB, "SMA(x, d + 1, 2)")],
     "Corr": [
-        _ours("Corr", "0 on a flat window", ANY - QLIB),
+        _reading("Corr", "0 on a flat window", ANY - QLIB),
         Form("ssd", lambda x, y, d: rewriting.unless_flat("Corr", d, x, y), QLIB, "missing on a flat window"),
     ],
     "Rsquare": [
-        _ours("Rsquare", "as it is", ANY - QLIB),
+        _reading("Rsquare", "as it is", ANY - QLIB),
         Form("sd", lambda x, d: rewriting.unless_flat("Rsquare", d, x), QLIB, "missing on a nearly flat window"),
     ],
     "Count": [
         Form("sd", rewriting.count, GTJA, "Sum(x != 0, d), the bars where x is true"),
-        _ours("Known", "Known(x, d), the bars where x is not missing", QLIB),
+        _reading("Known", "Known(x, d), the bars where x is not missing", QLIB),
     ],
     "Gt": [Form("xx", lambda x, y: node("Lt", y, x))],
     "Ge": [Form("xx", lambda x, y: node("Le", y, x))],
@@ -115,7 +116,7 @@ _FORMS: dict[str, list[Form]] = {
     "ChangeInstrument": [Form("ss", rewriting.on_series)],
     "Mask": [Form("ss", lambda x, series: rewriting.on_series(series, x))],
 }
-# Each name that we lack, by the dialects that have it, with the entry of `_FORMS` that it stands for.
+# Each name that is not in `language.OPERATORS`, by its dialects, with the entry of `_FORMS` that it stands for.
 _BORROWED: dict[frozenset[str], dict[str, str]] = {
     WORLDQUANT | GTJA: {"delay": "Ref"},
     WORLDQUANT: {
@@ -193,6 +194,7 @@ def _fitting(name: str, forms: list[Form], arguments: list[Formula], dialects: f
         return [form for form in forms if dialects and form.dialects == dialects]
     if name == "Count" and dialects != QLIB:
         return forms[:1] if rewriting.is_condition(arguments[0]) or dialects == GTJA else forms
+    # Corr and Rsquare differ only in Qlib, so they stay readable in a formula that mixes the other dialects' names.
     if dialects != QLIB and forms[0].dialects == ANY - QLIB:
         return forms[:1]
     return [form for form in forms if form.dialects & (OURS if dialects >= OURS else dialects)]

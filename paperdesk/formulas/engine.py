@@ -53,7 +53,7 @@ class Engine:
         self._span = range(first - 2 * lookback, end)  # may begin before the panel
         self._features = Features(panel, range(max(first - lookback, 0), end))
         self._cross_sections = CrossSections(panel)
-        self._stages: dict[tuple[Formula, bool], tuple[int, Table]] = {}  # with their reach, the least recent first
+        self._stages: dict[tuple[Formula, bool], Table] = {}  # by formula and leniency, the least recent first
         self._layouts: dict[tuple[int | None, bool], SimdLayout] = {}
         self._cuts: dict[int, ByRow] = {}
         self._batch = np.empty((np.clip(_MAX_BATCH_CELLS // self._wanted.size, 1, _MAX_BATCH_FORMULAS), *self.shape))
@@ -104,45 +104,44 @@ class Engine:
             self._run([(root, Table(values, slots)) for root, values in zip(roots, out, strict=True)], None, lenient)
 
     def _stage(self, reaches: dict[Formula, int], lenient: bool) -> None:
-        """Make sure of these stages, inner ones first, each for as many bars before the engine's rows as it says."""
+        """Compute those of these stages that are not stored, each from its reach of bars before the engine's rows."""
         lacking: dict[Formula, Table] = {}
         kept = {}
         for node, reach in reaches.items():
             stage = self._stages.pop((node, lenient), None)
-            if stage and len(stage[1].values) >= len(self._rows_within(reach)):
+            if stage and len(stage.values) >= len(self._rows_within(reach)):
                 kept[node, lenient] = stage
             else:
                 rows = self._rows_within(reach)
                 lacking[node] = Table(np.empty((len(rows), self.shape[1])), self._slots(rows))
-        cells = sum(table.values.size for _, table in (*self._stages.values(), *kept.values()))
-        cells += sum(table.values.size for table in lacking.values())
+        cells = sum(table.values.size for tables in (self._stages, kept, lacking) for table in tables.values())
         while self._stages and cells > self._staged_cells:
-            cells -= self._stages.pop(next(iter(self._stages)))[1].values.size
+            cells -= self._stages.pop(next(iter(self._stages))).values.size
         self._stages |= kept
 
-        # One program computes the operands of stages that are nested as deeply and have about as many rows.
-        turns: dict[Formula, tuple[int, int]] = {}
+        # Inner stages come first. One program computes the operands of those of equal depth and about as many rows.
+        depths_and_sizes: dict[Formula, tuple[int, int]] = {}
         for node, table in lacking.items():
-            inner = (turns[part][0] for part in needs_of(node.operands) if part in lacking)
-            turns[node] = max(inner, default=0) + 1, len(table.values).bit_length()
-        for _, group in groupby(sorted(turns, key=turns.__getitem__), turns.__getitem__):
+            inner = (depths_and_sizes[part][0] for part in needs_of(node.operands) if part in lacking)
+            depths_and_sizes[node] = max(inner, default=0) + 1, len(table.values).bit_length()
+        for _, group in groupby(sorted(lacking, key=depths_and_sizes.__getitem__), depths_and_sizes.__getitem__):
             nodes = list(group)
             self._run(
                 [(node.operands[0], lacking[node]) for node in nodes], max(map(reaches.__getitem__, nodes)), lenient
             )
             for node in nodes:
                 self._cross_sections.apply(str(node.head), lacking[node].values, self._rows_within(reaches[node]))
-                self._stages[node, lenient] = reaches[node], lacking[node]
+                self._stages[node, lenient] = lacking[node]
 
     def _run(self, results: Iterable[tuple[Formula, Table]], reach: int | None, lenient: bool) -> None:
         """Write each formula into its table: for the universe within `reach` bars, or without one the wanted cells."""
 
         def table_of(node: Formula) -> Table:
             if node.operands:
-                return self._stages[node, lenient][1]
+                return self._stages[node, lenient]
             if isinstance(node.head, str):
                 return Table(self._features[node.head], self._slots(np.array(self._features.rows)))
-            return Table(np.broadcast_to(float(node.head), (1, self.shape[1])), self._first_slots)
+            return Table(np.broadcast_to(float(node.head), (1, self.shape[1])), self._constant_slots)
 
         # Formulas that read no adjusted feature need no second lane after a split or dividend.
         by_adjustment = defaultdict(list)
@@ -153,6 +152,7 @@ class Engine:
             program.run(self._layout(reach, is_adjusted), self._features.actions)
 
     def _layout(self, reach: int | None, is_adjusted: bool) -> SimdLayout:
+        """Return the layout of the universe within `reach` bars, or without a reach that of the wanted cells."""
         rows = self._rows_within(reach or 0)
         key = None if reach is None else len(rows), is_adjusted
         if key not in self._layouts:
@@ -173,12 +173,14 @@ class Engine:
         return rows[self._rows[self._rows.searchsorted(rows)] - rows <= reach]
 
     def _slots(self, rows: np.ndarray) -> ByRow:
+        """Return each panel row's place among `rows`, or -1 if it is not among them."""
         slots, inside = np.full(len(self._span), -1), (rows >= self._span.start) & (rows < self._span.stop)
         slots[rows[inside] - self._span.start] = np.flatnonzero(inside)
         return ByRow(slots, self._span.start)
 
     @cached_property
-    def _first_slots(self) -> ByRow:
+    def _constant_slots(self) -> ByRow:
+        """The slots of a constant's table, whose one row stands for every bar."""
         return ByRow(np.zeros(len(self._span), np.int64), self._span.start)
 
     def _cuts_of(self, window: int) -> ByRow:

@@ -37,6 +37,9 @@ _UNAVAILABLE = {
 }
 _OPERATOR_HINTS = {
     "neutralize": "IndNeutralize(x) takes out each industry's mean, and `factor --neutral` can take out size too.",
+    **dict.fromkeys(["csrank", "cs_rank"], "Rank(x) ranks across stocks."),
+    **dict.fromkeys(["cszscore", "cs_zscore"], "ZScore(x) standardises across stocks."),
+    "adv": "Write the average volume with its window in the name, like adv20.",
     "dema": "Write the double exponential average as 2 * EMA(x, d) - EMA(EMA(x, d), d).",
     "log10": "Write Log(x) / Log(10).",
     "log2": "Write Log(x) / Log(2).",
@@ -162,9 +165,9 @@ def usage(spelling: str) -> str:
 
 
 def _mistyped(typed: str, choices: Iterable[str]) -> str | None:
-    """Return the choice that a name is a slip of the fingers for, if there is one.
+    """Return the choice that a name is a typo of, if there is one.
 
-    Names that are merely alike, such as DEMA and EMA or ts_mad and ts_max, mean different things. So a slip keeps the
+    Names that are merely alike, such as DEMA and EMA or ts_mad and ts_max, mean different things. So a typo keeps the
     first letter and the digits, and changes a letter only in a long name.
     """
     typed = typed[:80].lower()
