@@ -196,9 +196,9 @@ class FactorEvaluator:
             )
 
 
-def checked_neutral(names: Collection[str]) -> tuple[str, ...]:
+def checked_neutral(names: Collection[str] | None) -> tuple[str, ...]:
     """Return the names of what to neutralise in their usual spelling and order. A text may list them with commas."""
-    typed = names.replace(",", " ").split() if isinstance(names, str) else names
+    typed = names.replace(",", " ").split() if isinstance(names, str) else names or ()
     for name in typed:
         if name.lower() not in NEUTRAL:
             raise InputError(f"--neutral {name[:40]!r} is neither industry nor size. {suggest(name, NEUTRAL)}")

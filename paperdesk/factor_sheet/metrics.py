@@ -149,4 +149,4 @@ class FactorMetrics(Headline):
 
 
 def _growth(returns: np.ndarray) -> np.ndarray:
-    return np.nancumprod([1, *1 + returns])
+    return np.nancumprod([1.0, *1 + returns])

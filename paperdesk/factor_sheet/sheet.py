@@ -149,7 +149,7 @@ def make_sheet(
     model: ScoredModel | None = None,
     horizon: int = 20,
     rebalance: int | None = None,
-    neutral: Collection[str] = (),
+    neutral: Collection[str] | None = None,
     lenient: bool = False,
     dialect: str | None = None,
     benchmark: str | None = None,

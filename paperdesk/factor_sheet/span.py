@@ -31,10 +31,10 @@ class ScoringSpan:
     """
 
     def __init__(self, panel: Panel, rows: range, horizon: int = 20, rebalance: int | None = None) -> None:
-        if not 1 <= horizon <= MAX_HORIZON:
-            raise InputError(f"horizon = {horizon}. Give from 1 to {MAX_HORIZON:,} bars.")
-        if rebalance is not None and rebalance < 1:
-            raise InputError(f"rebalance = {rebalance}. Give 1 bar or more.")
+        if not (isinstance(horizon, int | np.integer) and 1 <= horizon <= MAX_HORIZON):
+            raise InputError(f"horizon = {horizon!r}. Give a whole number of bars, from 1 to {MAX_HORIZON:,}.")
+        if rebalance is not None and not (isinstance(rebalance, int | np.integer) and rebalance >= 1):
+            raise InputError(f"rebalance = {rebalance!r}. Give a whole number of bars, such as 5 for weekly.")
         require_stocks(len(panel.symbols))
         self.panel, self.rows, self.horizon = panel, np.array(rows), horizon
         self.rebalance = rebalance or (None if panel.interval == DAY else horizon)

@@ -134,3 +134,16 @@ def test_coins_that_no_one_account_holds_still_have_ics(cli):
     save(bars.assign(symbol=bars["symbol"] + np.where(bars["symbol"] < "S003", "/BTC", "/USDT")))
     outcome = cli("factor close --data data --market crypto --json")
     assert outcome.json[0]["rank_ic"] and outcome.json[0]["net_excess"] is None and "no tradable" in outcome.err
+
+
+def test_a_span_without_a_whole_period_has_ics_and_no_returns(cli, data):
+    options = f"factor {CN} close --horizon 1 --rebalance 500"
+    result = cli(f"{options} --json --report sheet.html").json[0]
+    assert result["rank_ic"] is not None and result["net_excess"] is None
+    assert f"{result['rank_ic']:.2%}" in cli(options).out
+
+
+@pytest.mark.parametrize("option", [{"horizon": 2.5}, {"horizon": "5"}, {"rebalance": "weekly"}, {"rebalance": 0}])
+def test_bars_from_python_must_be_whole_numbers(data, option):
+    with pytest.raises(InputError, match="Give a whole number of bars"):
+        api.factor("close", api.load("data", "cn"), neutral=None, **option)
