@@ -112,6 +112,8 @@ def as_known(table: pd.DataFrame | None, name: str, times: np.ndarray) -> np.nda
     names = [] if table is None else list(table["series"].unique())
     if table is None or name not in names:
         fix = suggest(name, names) if names else "Add a series file with series, date, value and known_at."
+        if any(name.startswith(f"{other}_") for other in names):  # CSI500_open is no typo of CSI500
+            fix = "Add it to the table `series`."
         raise InputError(f"The agent reads the series {name!r}, which the data lacks. {fix}")
     releases = table.loc[table["series"] == name].dropna().sort_values(["known_at", "date"], kind="stable")
     # A late revision of an old month does not replace a newer month.
