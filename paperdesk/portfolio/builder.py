@@ -141,7 +141,9 @@ class PortfolioBuilder:
         if is_scored.any():
             schedule.begin_period(self.params.rebalance, market, memory)
         if not self._is_optimized:
-            return decide_equal(today, account, scores, may_buy, self.params, because)
+            decision = decide_equal(today, account, scores, may_buy, self.params, because)
+            decision.note = ". ".join(filter(None, [decision.note, self._features.caveat]))
+            return decision
 
         try:
             # The last digits of a matrix product depend on the number of threads.

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import InputError, suggest
+from ..errors import InputError, join_names, suggest
 from ..market.indices import find_series
 from ..market.industries import Industries
 from ..market.panel import Panel
@@ -15,7 +15,7 @@ from ..market.symbols import canonical_symbol
 from ..market.tradability import tradable
 from ..market.venues import VENUES
 from .equal import default_smallest
-from .params import WEIGHTINGS, PortfolioParams
+from .params import OPTIMIZED_KEYS, WEIGHTINGS, PortfolioParams
 
 # The names of the features.
 TRADABLE, INDUSTRIES, PERIODS = "_portfolio_tradable", "_portfolio_industries", "_portfolio_periods"
@@ -38,12 +38,12 @@ class MarketFeatures:
     alphabetical: np.ndarray  # the columns, in the order of their symbols
     industry_names: tuple[str, ...]
     smallest: float  # the market's default for the least value of a holding
-    caveat: str  # a sentence on what replaces a benchmark that the data lacks
+    caveat: str  # a sentence on what replaces a benchmark that the data lacks, or on settings that have no effect
     problem: str  # why the data cannot support the settings
 
     @classmethod
     def of(cls, panel: Panel, params: PortfolioParams) -> Self:
-        caveat = ""
+        caveat = _unused_settings(params)
         is_index = params.portfolio == "optimized" and params.benchmark not in WEIGHTINGS
         if is_index and _index_returns(panel, params.benchmark) is None:
             weights = "market values" if _has_market_values(panel) else "equal weights"
@@ -65,6 +65,15 @@ class MarketFeatures:
         arrays[PERIODS] = panel.clock["time"] // (RENEWAL_BARS * panel.interval)
         index_returns = _index_returns(panel, self.params.benchmark)
         return arrays | {INDEX_RETURNS: np.full(len(panel), np.nan) if index_returns is None else index_returns}
+
+
+def _unused_settings(params: PortfolioParams) -> str:
+    """Return the sentences that name the settings which `portfolio = equal` ignores, or an empty text."""
+    fields = type(params).model_fields
+    unused = [key for key in OPTIMIZED_KEYS if getattr(params, key) != fields[key].default]
+    if params.portfolio == "optimized" or not unused:
+        return ""
+    return f"The equal portfolio ignores {join_names(unused)}. Set portfolio=optimized for that."
 
 
 def _bar_returns(panel: Panel) -> np.ndarray:

@@ -14,6 +14,7 @@ from .solver import Problem, solve
 from .stocks import Stocks
 
 NOTABLE = 0.001  # a smaller breach of a limit on a sum of weights, or on size, is rounding
+_UNINVESTED = 0.01  # of equity; an account that lacks more is not fully invested
 
 
 class Plan(NamedTuple):
@@ -32,12 +33,14 @@ class ConflictError(Exception):
 
 def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> Plan:
     """Return the best Plan. Raise ConflictError if the limits exclude every portfolio, or else SolveError."""
+    if not forecast.allows_cash:
+        _require_enough_holdings(stocks, limits, params)
     problem = build_problem(stocks, forecast, limits)
     solution = solve(problem)
     is_breached = (
         abs(problem.excess(solution.trades))[industry_rows(stocks).start : Row.LEAST_INVESTED] > NOTABLE
     ).any()
-    is_short = stocks.weights.sum() + solution.trades.sum() < limits.invested - 0.01
+    is_short = stocks.weights.sum() + solution.trades.sum() < limits.invested - _UNINVESTED
     if (is_breached or is_short) and not forecast.allows_cash:
         _require_no_conflict(stocks, forecast, limits, params)
     narrowed, narrowed_solution = select(problem, solution, stocks, limits)
@@ -45,6 +48,32 @@ def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: Port
     return Plan(
         orders, orders * stocks.prices / stocks.equity, problem, solution.prices, stocks.weights + solution.trades
     )
+
+
+def _require_enough_holdings(stocks: Stocks, limits: Limits, params: PortfolioParams) -> None:
+    """Raise ConflictError if `top` or `smallest`, of which the solver knows nothing, excludes another limit."""
+    ceilings = np.minimum(params.max_weight or 1.0, stocks.benchmark + (params.max_active_weight or 1.0))
+    if params.smallest and limits.smallest > ceilings.max():
+        key = "max_weight" if ceilings.max() == params.max_weight else "max_active_weight"
+        raise ConflictError(
+            f"smallest = {params.smallest:,.12g} and {key} = {getattr(params, key):g} cannot both be met: no holding "
+            f"may be worth over {ceilings.max() * stocks.equity:,.2f}. Lower smallest, or raise {key}."
+        )
+    if not params.top or params.top >= len(stocks):
+        return
+    most = np.sort(ceilings)[-params.top :].sum()
+    if params.max_active_weight and most < limits.invested - _UNINVESTED:
+        raise ConflictError(
+            f"top = {params.top:,} and max_active_weight = {params.max_active_weight:g} cannot both be met: they "
+            f"invest only {most:.1%} of the account. Raise top or max_active_weight."
+        )
+    if params.industry_limit is not None:
+        shares = np.bincount(np.unique(stocks.industries, return_inverse=True)[1], stocks.benchmark)
+        if (needed := np.count_nonzero(limits.invested * shares > params.industry_limit + NOTABLE)) > params.top:
+            raise ConflictError(
+                f"top = {params.top:,} and industry_limit = {params.industry_limit:g} cannot both be met: "
+                f"{needed:,} industries each need a holding. Raise top or industry_limit."
+            )
 
 
 def _require_no_conflict(stocks: Stocks, forecast: Forecast, limits: Limits, params: PortfolioParams) -> None:

@@ -53,3 +53,5 @@ class PortfolioParams(StrictModel):
 
 
 PORTFOLIO_KEYS = tuple(PortfolioParams.model_fields)  # for an agent's `free` and `adjustable`
+# The keys that `equal` ignores, but for `benchmark`, which a replay sets without being asked to.
+OPTIMIZED_KEYS = PORTFOLIO_KEYS[PORTFOLIO_KEYS.index("benchmark") + 1 :]

@@ -1,5 +1,6 @@
 """The builder in replays: its limits are checked on the books, by arithmetic of the tests' own."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -249,6 +250,29 @@ def test_limits_in_conflict_are_named_and_nothing_trades(panel):
     assert named in run.decisions[0].note
     assert run.agent.state["status"]["text"].count(named) == 1
     assert "5 of 5 rebalances traded nothing" in run.agent.findings(run.replay)[0].text
+
+
+@pytest.mark.parametrize(
+    ("conflicting", "looser", "words"),
+    [
+        ({"top": 5, "max_active_weight": 0.02}, {"top": 23}, "top = 5 and max_active_weight = 0.02 .* only 22.5%"),
+        ({"top": 3, "industry_limit": 0.05}, {"top": 4}, "top = 3 and industry_limit = 0.05 .* 4 industries"),
+        ({"smallest": 6e5, "max_weight": 0.05}, {"smallest": 4e5}, "smallest = 600,000 and max_weight .* 500,000"),
+    ],
+)
+def test_a_limit_that_too_few_holdings_cannot_meet_is_named_and_nothing_trades(panel, conflicting, looser, words):
+    run = trade(panel[:72], **conflicting)
+    assert not run.held.any()
+    assert re.search(words, run.decisions[0].note)
+    assert trade(panel[:72], **conflicting | looser).held.any()
+
+
+def test_equal_weights_say_which_limits_they_ignore(panel):
+    run = trade(panel[:72], portfolio="equal", top=5, max_weight=0.02, max_turnover=3)
+    assert "ignores max_turnover, max_weight." in run.decisions[0].note
+    assert "ignores max_turnover, max_weight." in run.agent.findings(run.replay)[0].text
+    run = trade(panel[:72], portfolio="equal", top=5, benchmark="cap")
+    assert not run.agent.findings(run.replay)
 
 
 def test_nothing_trades_on_a_failed_solve(panel, monkeypatch):
