@@ -14,7 +14,8 @@ from paperdesk.plugins.factors.vocabulary import grammar_for
 
 from paperdesk import Panel
 from paperdesk.files.dataset import Dataset
-from paperdesk.formulas.engine import Engine, features_of
+from paperdesk.formulas.engine import Engine
+from paperdesk.formulas.features import features_of
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.language import PAPER_FEATURES, Formula
 from paperdesk.formulas.ranks import CorrelationTarget

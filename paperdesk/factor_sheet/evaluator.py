@@ -9,7 +9,8 @@ import numpy as np
 
 from ..broker.terms import Terms
 from ..errors import InputError, suggest
-from ..formulas.engine import Engine, features_of
+from ..formulas.engine import Engine
+from ..formulas.features import features_of
 from ..formulas.language import Formula
 from ..formulas.parser import parse
 from ..market.panel import Panel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..agent import DataNeeds
 from ..errors import InputError
 from ..files.columns import match_field
-from ..formulas.engine import features_of, require_features
+from ..formulas.features import features_of, require_features
 from ..formulas.language import Formula
 from ..formulas.parser import parse, possible_fields
 from ..history import History

@@ -15,15 +15,12 @@ import numpy as np
 
 from ..market.panel import Panel
 from .cross_sections import CrossSections
-from .features import ADJUSTMENTS, Features, describe_lacking, features_of, require_features
+from .features import ADJUSTMENTS, Features
 from .language import Formula
 from .operators import is_cross_sectional, lowered
 from .program import ByRow, Program, Table, needs_of
 from .simd_layout import SimdLayout, lay_out
 from .sliding import cut_ages
-from .threads import in_threads
-
-__all__ = ["Engine", "describe_lacking", "features_of", "in_threads", "require_features"]
 
 _MAX_BATCH_FORMULAS, _MAX_BATCH_CELLS = 32, 16_000_000
 _MAX_STAGED_CELLS = 45_000_000

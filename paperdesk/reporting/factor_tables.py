@@ -8,7 +8,7 @@ import numpy as np
 
 from ..evaluation.backtest import describe_defects, describe_hindsight
 from ..factor_sheet.sheet import FactorSheet, Figures
-from ..formulas.engine import describe_lacking
+from ..formulas.features import describe_lacking
 from ..market.industries import NO_INDUSTRY, Industries
 from ..market.times import DAY, interval_name
 from ..metrics.performance import METRICS, Metric

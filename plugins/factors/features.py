@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk import Panel
-from paperdesk.formulas.engine import Engine, in_threads
+from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
 from paperdesk.formulas.requirements import require_tradable
+from paperdesk.formulas.threads import in_threads
 from paperdesk.learning.training import TooLittleData, Training
 from paperdesk.market.tradability import tradable
 from paperdesk.memory import release_memory

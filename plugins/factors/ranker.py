@@ -8,8 +8,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError, Panel
-from paperdesk.formulas.engine import features_of, in_threads, require_features
+from paperdesk.formulas.features import features_of, require_features
 from paperdesk.formulas.parser import parse
+from paperdesk.formulas.threads import in_threads
 from paperdesk.learning.model import WEIGHTS_MISMATCH, Model
 from paperdesk.market.sizes import SIZE_FIELDS
 

@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from paperdesk import InputError
-from paperdesk.formulas.engine import describe_lacking, features_of
+from paperdesk.formulas.features import describe_lacking, features_of
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.requirements import require_daily
 from paperdesk.learning.model import Model

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from paperdesk import InputError, Panel
-from paperdesk.formulas.engine import Engine, features_of, require_features
+from paperdesk.formulas.engine import Engine
+from paperdesk.formulas.features import features_of, require_features
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse, possible_fields
 from paperdesk.market.sizes import SIZE_FIELDS

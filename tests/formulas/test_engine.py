@@ -9,7 +9,8 @@ from scipy.stats import rankdata
 from paperdesk import InputError
 from paperdesk.files.dataset import read_dataset
 from paperdesk.formulas import engine, interpreter, simd_layout
-from paperdesk.formulas.engine import Engine, features_of, require_features
+from paperdesk.formulas.engine import Engine
+from paperdesk.formulas.features import features_of, require_features
 from paperdesk.formulas.language import OPERATORS, Formula
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.program import ByRow

@@ -12,7 +12,7 @@ from paperdesk.plugins.factors.ranker import Ranker
 from scipy.stats import norm
 
 from paperdesk.files.dataset import Dataset
-from paperdesk.formulas.engine import features_of
+from paperdesk.formulas.features import features_of
 from paperdesk.formulas.ranks import CorrelationTarget
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
