@@ -60,7 +60,7 @@ def with_benchmark(
     if not benchmark:
         return overrides
     params = agent_class(agent, folder).Params
-    takes_it = "benchmark" in (params.free if has_model else params.model_fields)
+    takes_it = "benchmark" in (getattr(params, "free", ()) if has_model else params.model_fields)
     return {"benchmark": benchmark, **overrides} if takes_it else overrides
 
 
