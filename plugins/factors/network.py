@@ -15,7 +15,7 @@ from .examples import Examples
 from .params import FactorsParams
 
 _BATCH_SIZE, _MIN_BATCH_SIZE = 1_024, 64
-_MIN_STEPS = 500
+_MIN_STEPS = 500  # which are taken even after the deadline, since fewer leave the network nearly random
 _LEARNING_RATE = 0.002
 _AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 4  # fewer examples are regularised more, in proportion
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
@@ -74,7 +74,7 @@ class Network:
                     for layer in layers:
                         layer *= math.exp(-learning_rate * weight_decay)
                     adam_step(layers, gradients, means, squares, counts, learning_rate)
-                if time.monotonic() > deadline:
+                if step >= _MIN_STEPS and time.monotonic() > deadline:
                     break
         return cls([layer.detach().numpy() for layer in layers])
 

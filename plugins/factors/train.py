@@ -84,12 +84,16 @@ class _Trainer:
         if self._params.search == "trees":
             self._checkpointer.save({})
             return [_Mined({}, 0, 0) for _ in self._training.seeds]
-        began = time.monotonic()
-        if self._fixed and self._params.combination != "linear":
-            self._subtract_baseline()
-        # Each seed is fitted twice, and a fit takes about half as long as the baseline did with its examples.
-        reserve = (time.monotonic() - began) * (len(self._training.seeds) + 1)
-        pools = [self._mine(seed, deadline) for seed, deadline in self._turns(self._training.deadline - reserve)]
+        end = self._training.deadline
+        if self._params.combination != "linear":
+            began, fits_baseline = time.monotonic(), self._fixed and "baseline" not in self._checkpointer.arrays
+            if self._fixed:
+                self._subtract_baseline()
+            now = time.monotonic()
+            # Each seed is fitted twice, and a fit takes about half as long as the baseline did with its examples.
+            # Where no baseline was timed, half of the time that is left is kept for the fits.
+            end = end - (now - began) * (len(self._training.seeds) + 1) if fits_baseline else (now + end) / 2
+        pools = [self._mine(seed, deadline) for seed, deadline in self._turns(end)]
         self.samples.train.exposures.release()
         return pools
 

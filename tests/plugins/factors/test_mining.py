@@ -1,15 +1,17 @@
 import math
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from paperdesk.plugins.factors import train
 from paperdesk.plugins.factors.agent import Factors
 from paperdesk.plugins.factors.features import EvalSample
-from paperdesk.plugins.factors.mining import Pool
+from paperdesk.plugins.factors.mining import Miner, Pool
 from paperdesk.plugins.factors.params import FactorsParams
 from paperdesk.plugins.factors.policy import FormulaPolicy, PolicySearch
 from paperdesk.plugins.factors.ranker import Ranker
@@ -152,6 +154,23 @@ def test_a_run_that_the_budget_cut_resumes_to_the_same_model(panel, tmp_path, se
     resumed, whole = mined(panel[:300], folder=tmp_path, **settings)[0], mined(panel[:300], **settings)[0]
     assert "budget ran out" in cut.manifest.facts["summary"] and cut.manifest.steps < whole.manifest.steps
     assert resumed.digest == whole.digest
+
+
+def test_a_network_is_still_fitted_once_the_budget_has_run_out(panel):
+    model, _ = mined(panel[:620], deadline=0, **SMALL)
+    assert "budget ran out" in model.manifest.facts["summary"]
+    assert model.manifest.metrics["validation rank IC, %"][0] > 12
+
+
+@pytest.mark.parametrize("library", [True, False])
+def test_mining_leaves_time_for_combining_when_it_resumes(panel, tmp_path, monkeypatch, library):
+    settings = {"folder": tmp_path, "library": library, "search": "random", "pool": 3, **SMALL}
+    mined(panel[:300], deadline=0, **settings)
+    rounds, play_round = [], Miner.play_round
+    monkeypatch.setattr(Miner, "play_round", lambda miner: rounds.append(play_round(miner)))
+    monkeypatch.setattr(train, "time", SimpleNamespace(monotonic=lambda: len(rounds)))  # a round takes a second
+    mined(panel[:300], deadline=6, **settings)
+    assert len(rounds) == 3
 
 
 def success_rates(search, rounds, wanted):
