@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from paperdesk import Panel
-from paperdesk.formulas.engine import Engine, in_threads
+from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
 from paperdesk.formulas.requirements import require_tradable
+from paperdesk.formulas.threads import in_threads
 from paperdesk.learning.training import TooLittleData, Training
 from paperdesk.market.tradability import tradable
 from paperdesk.memory import release_memory
@@ -19,6 +20,7 @@ from .labels import Labels
 from .params import FactorsParams
 
 _MIN_DAYS = 5
+_MAX_STAGED_CELLS = 20_000_000  # three cross-sectional operators over eight years of the whole market
 _MAX_EXAMPLES = 1_500_000  # stock-days; the default stride is the shortest that keeps within this
 
 
@@ -27,7 +29,7 @@ class Exposures:
 
     def __init__(self, panel: Panel, rows: np.ndarray, params: FactorsParams) -> None:
         self.tradable = tradable(panel, rows)
-        self._engine = Engine(panel, rows, self.tradable, params.lookback)
+        self._engine = Engine(panel, rows, self.tradable, params.lookback, _MAX_STAGED_CELLS)
         self._params = params
 
     def of(self, formulas: Sequence[Formula], missing: float = np.nan) -> np.ndarray:
