@@ -10,7 +10,8 @@ from ..market.bars import Record, Records
 # Nothing in the broker allocates, so it needs no reference counts, which would cost more than the work.
 # `_nrt` is a private option of numba, which is why pyproject.toml pins numba narrowly.
 NO_REFCOUNTS: dict[str, Any] = {"_nrt": False}
-compiled = njit(error_model="numpy", **NO_REFCOUNTS)
+# Only compiled code may call these functions: leaving out their wrappers for Python saves a third of the compile time.
+compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **NO_REFCOUNTS)
 
 
 def _record(*groups: dict[str, str]) -> np.dtype:
