@@ -8,7 +8,7 @@ from rich.table import Table
 
 from paperdesk.errors import join_names
 from paperdesk.reporting.orders import describe_outcome, describe_status
-from paperdesk.reporting.text import quantity, short_label
+from paperdesk.reporting.text import price, quantity, short_label
 
 from ..output import plain
 
@@ -105,7 +105,7 @@ def _event(event: dict[str, Any]) -> str:
     if event["quantity"]:
         side = "bought" if event["quantity"] > 0 else "sold"
         cut = f", {describe_status(event)}" if event["reason"] else ""
-        return f"{side} {quantity(abs(event['quantity']))} at {event['price']:,.8g}{cut}"
+        return f"{side} {quantity(abs(event['quantity']))} at {price(event['price'])}{cut}"
     if event["reason"] == "rounded to tick":
         return f"rounded to the tick: {', '.join(_prices(event))}"
     explanation = _EXPLANATIONS.get(event["reason"])
@@ -115,5 +115,5 @@ def _event(event: dict[str, Any]) -> str:
 def _state(order: dict[str, Any]) -> str:
     """Return what a waiting order will do, such as "sell 100, stop 95"."""
     size = quantity(abs(order["quantity"])) if order["quantity"] else "once there is a position"
-    remarks = ["triggered"] * order["triggered"] + [f"held up by {order['reason']}"] * bool(order["reason"])
+    remarks = ["triggered"] * order["triggered"] + [f"last held up by {order['reason']}"] * bool(order["reason"])
     return ", ".join([f"{order['side']} {size}", *_prices(order), *remarks])

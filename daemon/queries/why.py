@@ -116,7 +116,7 @@ def _only_symbol(report: dict[str, Any], spelling: str, market: Market) -> dict[
         named = f"A decision keeps reasons only for those that it names: {join_names(symbols)}."
         fix = named if symbols else "Choose a bar with a trade, with --at."
         raise InputError(f"{report['account']} asked for nothing of {spelling!r} on {report['time']}. {fix}")
-    narrowed = report | {"requests": {symbol: requests[symbol]} if symbol in requests else {}}
+    narrowed: dict[str, Any] = report | {"requests": {symbol: requests[symbol]} if symbol in requests else {}}
     narrowed["because"] = {
         name: {symbol: value[symbol]} if isinstance(value, dict) and symbol in value else value
         for name, value in report["because"].items()

@@ -70,7 +70,7 @@ def test_the_table_has_every_field_of_the_brokers_state():
     assert list(StoredOrder.model_fields) == ["account_id", "symbol", *ORDER_STATE]
 
 
-@pytest.mark.parametrize("market", ["us", "cn"])
+@pytest.mark.parametrize("market", ["us", pytest.param("cn", marks=pytest.mark.slow)])
 def test_the_books_and_orders_equal_replays_across_a_split_and_restarts(cli, market):
     eventful(["000001", "300001", "600001", "688001"] if market == "cn" else "ABCD")
     configure(one=every_order(f'market = "{market}"'))
@@ -219,6 +219,7 @@ def test_an_order_without_meaning_halts_only_its_agent_and_earlier_stops_still_w
     assert cli("verify").code == 0
 
 
+@pytest.mark.slow
 def test_check_passes_an_agent_with_every_kind_of_order(cli):
     every_order()
     report = cli("check every_order.py:EveryOrder --from 2024-01-22 --to 2024-03-05 --market us --json").json
