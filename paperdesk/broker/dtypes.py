@@ -11,7 +11,8 @@ from ..market.bars import Record, Records
 # `_nrt` is a private option of numba, which is why pyproject.toml pins numba narrowly.
 NO_REFCOUNTS: dict[str, Any] = {"_nrt": False}
 # Only compiled code may call these functions: leaving out their wrappers for Python saves a third of the compile time.
-compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **NO_REFCOUNTS)
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+compiled = njit(error_model="numpy", **_NO_WRAPPERS, **NO_REFCOUNTS)
 
 
 def _record(*groups: dict[str, str]) -> np.dtype:

@@ -199,6 +199,7 @@ def is_locked(account: Record, position: Record, bar: Record, rates: Record, buy
 def lies_outside_band(account: Record, position: Record, bar: Record, rates: Record, price: float) -> int:
     """Return 1 for a price above the day's upper limit, -1 for one below the lower limit, and otherwise 0."""
     _, floor, ceiling, tolerance = _band(account, position, bar, rates)
+    tolerance = tolerance if tolerance > 0 else position.tick  # it is NaN on a symbol's first day
     if not price or max(bar.high - ceiling, floor - bar.low) > position.tick + tolerance:
         return 0
     return 1 if price > ceiling + _SAME_PRICE else -1 if price < floor - _SAME_PRICE else 0

@@ -371,7 +371,7 @@ class Oracle:
         self._book("merger", heir, quantity=shares, price=price)
         if not heir.quantity:
             heir.last_traded, heir.write_down = self.day, ZERO
-        heir.close = heir.close or price
+        heir.close = heir.close if heir.mark else price
         self._move(heir, shares, holding.cost / ratio)
 
     def _write_off(self, holding):

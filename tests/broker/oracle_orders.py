@@ -103,7 +103,8 @@ class OrderOracle(Oracle):
             given = order.limit, order.stop
             if not self._put_on_ticks(order):
                 return "bad price"
-            rounded += [order] * (given != (order.limit, order.stop))
+            moves = [abs(new - old) for new, old in zip((order.limit, order.stop), given, strict=True) if old]
+            rounded += [order] * any(move > max(filter(None, given)) / 10**7 for move in moves)
             if order.entry and (level := order.entry.limit or order.entry.stop or holding.mark):
                 wrong |= bool(order.stop) and order.side * (order.stop - level) <= 0
                 wrong |= bool(order.limit) and order.side * (order.limit - level) >= 0
