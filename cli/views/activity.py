@@ -13,6 +13,7 @@ from paperdesk.reporting.orders import (
     describe_status,
     describe_terms,
     ticket_row,
+    trades_at_open,
     waiting_row,
 )
 from paperdesk.reporting.text import money, price, quantity, short_label, to_the_minute
@@ -66,7 +67,7 @@ def render_orders(orders: dict[str, Rows]) -> RenderableType:
     headings = ["Account", "Bar", "Symbol", "Name", "Order", "Wanted", "Filled", "Outcome"]
     past = fitted_table(headings, rows, ["Name"]) if rows else Text("No past orders.")
     waiting: list[RenderableType] = []
-    if rows := [[order["account"], *ticket_row(order)] for order in orders["waiting"] if not order["id"]]:
+    if rows := [[order["account"], *ticket_row(order)] for order in orders["waiting"] if trades_at_open(order)]:
         at_open = fitted_table(["Account", *TICKET_HEADINGS], rows, ["Last", "Name"])
         waiting += [Text(), Text("At the next open", "bold"), at_open]
     waiting += waiting_orders_table(orders["waiting"])
@@ -75,7 +76,7 @@ def render_orders(orders: dict[str, Rows]) -> RenderableType:
 
 def waiting_orders_table(orders: Rows) -> list[RenderableType]:
     """Return a titled table of those among the next orders that wait for their price, or nothing without any."""
-    rows = [[order["account"], *waiting_row(order)] for order in orders if order["id"]]
+    rows = [[order["account"], *waiting_row(order)] for order in orders if not trades_at_open(order)]
     listed = fitted_table(["Account", *WAITING_HEADINGS], rows, ["Value", "Name", "Last"])
     return [Text(), Text("Waiting orders", "bold"), listed] if rows else []
 

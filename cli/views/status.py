@@ -11,6 +11,7 @@ from rich.text import Text
 from paperdesk.errors import join_names
 from paperdesk.metrics.excess import EXCESS_FIGURES
 from paperdesk.metrics.performance import METRICS
+from paperdesk.reporting.orders import trades_at_open
 from paperdesk.reporting.text import duration, short_money, to_the_minute
 
 from ..output import coloured_return, console, plain, shortened, table
@@ -77,7 +78,7 @@ def _account_tables(accounts: dict[str, Any]) -> list[RenderableType]:
 
 
 def _waiting(accounts: dict[str, Any]) -> list[RenderableType]:
-    orders = [order for account in accounts.values() for order in account["next_orders"] if order["id"]]
+    orders = [order for account in accounts.values() for order in account["next_orders"] if not trades_at_open(order)]
     more = [Text(f"`paperdesk orders` has all {len(orders):,}.")] if orders[_MAX_WAITING:] else []
     return [*waiting_orders_table(orders[:_MAX_WAITING])[1:], *more, Text()] if orders else []
 

@@ -10,6 +10,7 @@ from paperdesk.reporting.orders import (
     describe_status,
     describe_terms,
     ticket_row,
+    trades_at_open,
     waiting_row,
 )
 from paperdesk.reporting.text import escape_controls, money, price, quantity, rough_money, signed_money
@@ -77,9 +78,8 @@ def _fills(account: dict[str, Any], count: int) -> Section:
     rows = []
     for index in largest:
         fill, (side, value) = fills[index], sides[index]
-        remark = ", ".join(
-            filter(None, [describe_terms(fill), fill["reason"] and describe_status(fill), fill["cause"]])
-        )
+        terms = "" if trades_at_open(fill) else describe_terms(fill)
+        remark = ", ".join(filter(None, [terms, fill["reason"] and describe_status(fill), fill["cause"]]))
         figures = price(fill["price"]), rough_money(value)
         rows.append([side, quantity(abs(fill["quantity"])), fill["symbol"], fill["name"], *figures, remark])
     more = f"These are the largest. `paperdesk fills --from {account['session']}` has all." if fills[count:] else ""
@@ -93,10 +93,10 @@ def _ticket(account: dict[str, Any], count: int | None) -> list[Section]:
         return Section(title, headings, rows[:count], more)
 
     found = []
-    if orders := [order for order in account["next_orders"] if not order["id"]]:
+    if orders := list(filter(trades_at_open, account["next_orders"])):
         totals = _totals([(order["side"], order["value"] or 0.0) for order in orders], "for about")
         found.append(section(f"Next orders: {totals}", TICKET_HEADINGS, list(map(ticket_row, orders))))
-    if waiting := [order for order in account["next_orders"] if order["id"]]:
+    if waiting := [order for order in account["next_orders"] if not trades_at_open(order)]:
         found.append(section("Waiting orders", WAITING_HEADINGS, list(map(waiting_row, waiting))))
     note = f'The agent said: "{account["note"]}".' if account["note"] and not account["idle"] else ""
     return found or [Section("No orders for the next open.", footer=note)]

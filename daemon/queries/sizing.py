@@ -5,6 +5,7 @@ compares the two. It cannot know the next bar: its prices, volume, corporate act
 """
 
 import math
+from collections.abc import Iterable
 
 from paperdesk.broker.enums import Reason, RequestKind
 from paperdesk.broker.terms import Terms
@@ -21,11 +22,14 @@ _MAX_SLIPPAGE = 0.5  # as in the broker
 class Sizer:
     """Turns requests into quantities at the last close, by the market's lot rules and the account's risk limits."""
 
-    def __init__(self, record: AccountRecord, snapshot: AccountSnapshot, label: int, equity: float) -> None:
+    def __init__(
+        self, record: AccountRecord, snapshot: AccountSnapshot, label: int, equity: float, others: Iterable[str] = ()
+    ) -> None:
+        """Read the closes of the positions, and of the `others` among the symbols that will be sized."""
         self._record, self._equity = record, max(equity, 0.0)
         config = snapshot.version.config
         self._terms = Terms.model_validate({key: config[key] for key in Terms.model_fields if key in config})
-        self._quotes = record.quotes(label, [held.symbol for held in snapshot.positions])
+        self._quotes = record.quotes(label, {*others, *(held.symbol for held in snapshot.positions)})
         self._gross = sum(abs(p.quantity) * self.close(p.symbol) * (1 - p.written_down) for p in snapshot.positions)
         today = record.session_of(label).isoformat()
         self._rates = {

@@ -16,6 +16,7 @@ from paperdesk.market.venues import Market
 from paperdesk.metrics.excess import returns_between
 from paperdesk.metrics.forbidden import describe_forbidden
 from paperdesk.metrics.performance import NOTABLE_IDLE_DAYS, Performance, describe_idle_holdings
+from paperdesk.reporting.orders import trades_at_open
 from paperdesk.reporting.text import bar_label, duration, utc_time
 
 from ...storage.account_record import AccountRecord
@@ -184,7 +185,7 @@ def _next_action(snapshot: AccountSnapshot, state: str, orders: list[dict[str, A
 def _describe_plan(orders: list[dict[str, Any]]) -> str:
     """Return a count of the trades at the next open and of the waiting orders, or "" if there are none."""
     parts = []
-    if sides := Counter(order["side"] for order in orders if not order["id"]):
+    if sides := Counter(order["side"] for order in orders if trades_at_open(order)):
         counts = (f"{count:,} {side}{'s' * (count > 1)}" for side, count in sorted(sides.items()))
         parts.append(f"fill {sides.total():,} at open: {', '.join(counts)}")
     if waiting := len(orders) - sides.total():

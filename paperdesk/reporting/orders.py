@@ -55,11 +55,17 @@ def _exact(amount: float) -> str:
     return f"{amount:,.10g}" if amount >= 1e-4 else f"{amount:.14f}".rstrip("0")
 
 
+def trades_at_open(order: dict[str, Any]) -> bool:
+    """Return whether one of the next orders belongs on the ticket, since it waits for no price."""
+    return order["kind"] in ("", "market")
+
+
 def ticket_row(order: dict[str, Any]) -> list[str]:
     """Return a request's cells under TICKET_HEADINGS. One that is blocked shows the quantity that it wants."""
     size = quantity(order["quantity"] or abs(order["wanted"]))
     cut = order["cut"] and f"{'cut' if order['quantity'] else 'blocked'}: {order['cut']}"
-    return [order["side"], size, order["symbol"], order["name"], *_worth(order), _remark(order, order["cause"], cut)]
+    remark = _remark(order, order["id"] and f"#{order['id']}", order["cause"], cut)
+    return [order["side"], size, order["symbol"], order["name"], *_worth(order), remark]
 
 
 def waiting_row(order: dict[str, Any]) -> list[str]:
@@ -91,4 +97,4 @@ def _worth(order: dict[str, Any]) -> tuple[str, str]:
 
 
 def _remark(order: dict[str, Any], *remarks: Any) -> str:
-    return ", ".join(filter(None, [*remarks, order["reason"] and f"held up by {order['reason']}"]))
+    return ", ".join(filter(None, [*remarks, order["reason"] and f"last held up by {order['reason']}"]))

@@ -226,3 +226,26 @@ def test_waiting_orders_are_shown_with_their_prices_and_only_a_refusal_needs_att
     run_until(cli, 6)
     (trip,) = cli("trades --json").json["accounts"]["one"]["closed"]
     assert (trip["ended_by"], trip["profit"]) == ("stop loss", -400)
+
+
+ENTRIES = """
+from paperdesk import Agent, Order, Orders
+
+class Entries(Agent):
+    def decide(self, market, account):
+        if account.age == 0:
+            return Orders({"000001.SZ": Order(250, trailing_stop=0.03), "600519.SH": Order(50, trailing_stop=0.03)})
+"""
+
+
+def test_a_market_order_with_exits_is_on_the_ticket_as_it_will_fill(cli):
+    save(bars_of({BANK: [10, 10, 9], LIQUOR: [100] * 3}))
+    Path("entries.py").write_text(ENTRIES)
+    configure(one=f'agent = "entries.py:Entries", {TERMS}')
+    run_until(cli, 4)
+    assert cli("status --json").json["accounts"]["one"]["next_action"] == "fill 1 at open: 1 buy; 2 orders wait"
+    screen = cli("today").out
+    assert "Next orders: 1 buy for about 2,000" in screen
+    assert f"Left out of the next orders (lot size): {LIQUOR}." in screen
+    run_until(cli, 5)
+    assert [(fill["symbol"], fill["quantity"]) for fill in cli("fills --json").json] == [(BANK, 200)]
