@@ -71,7 +71,7 @@ class Trades:
             "average_win": fmean(wins) if wins else None,
             "average_loss": fmean(losses) if losses else None,
             "payoff": -fmean(wins) / fmean(losses) if wins and losses else None,
-            "profit_factor": -sum(wins) / sum(losses) if losses else None,
+            "profit_factor": sum(wins) / -sum(losses) if losses else None,
             "mean_holding_days": fmean(days) if days else None,
             "median_holding_days": median(days) if days else None,
             "open_trades": len(still_open),

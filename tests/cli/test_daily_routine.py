@@ -226,6 +226,7 @@ def test_waiting_orders_are_shown_with_their_prices_and_only_a_refusal_needs_att
     run_until(cli, 6)
     (trip,) = cli("trades --json").json["accounts"]["one"]["closed"]
     assert (trip["ended_by"], trip["profit"]) == ("stop loss", -400)
+    assert "profit factor 0.00." in cli("trades").out
 
 
 ENTRIES = """
