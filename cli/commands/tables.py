@@ -34,9 +34,9 @@ def _row_limit(count: int | None, selection: Selection, as_json: bool, as_csv: b
     return count or None
 
 
-def _note_limit(rows: list, limit: int | None, as_json: bool) -> None:
+def _note_limit(rows: list, limit: int | None, as_json: bool, subject: str = "These") -> None:
     if len(rows) == limit and not as_json:
-        print_line(f"These are the last {limit:,}. --last 0 shows all.")
+        print_line(f"{subject} are the last {limit:,}. --last 0 shows all.")
 
 
 @app.command(rich_help_panel=DESK_HEADING)
@@ -131,7 +131,7 @@ def orders(
         print_csv(activity.ORDER_ROW_COLUMNS, activity.order_rows(report))
     else:
         emit(report, as_json, views.render_orders)
-        _note_limit(report["past"], limit, as_json)
+        _note_limit(report["past"], limit, as_json, "The past orders")
 
 
 @app.command(rich_help_panel=DESK_HEADING)

@@ -63,7 +63,7 @@ def render_why(report: dict[str, Any]) -> RenderableType:
         because = {} if because.keys() <= {"score"} else because
     else:
         title = "Decision at its close" if requests or orders else "No new request at its close"
-        section(title, plain(report["note"]), *requests, *orders)
+        section(title, *[plain(report["note"])] * bool(report["note"]), *requests, *orders)
     if because:
         section("Because", _score_attribution(report | {"because": because}) or _reasons(because))
     if report["at_next_open"]:

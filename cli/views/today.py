@@ -41,7 +41,7 @@ def _section(section: Section) -> list[RenderableType]:
         rows = ([_cell(*pair) for pair in zip(section.headings, row, strict=True)] for row in section.rows)
         body.append(
             fitted_table(
-                section.headings, rows, ["Value", "Last"] if "Order" in section.headings else ["Last"], _INDENT
+                section.headings, rows, ["Value", "Name", "Last"] if "Order" in section.headings else ["Last"], _INDENT
             )
         )
     if section.footer:

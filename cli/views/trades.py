@@ -50,12 +50,17 @@ def _closed(trips: Rows) -> RenderableType:
                 short_label(trip["opened"]),
                 short_label(trip["closed"]),
             ),
-            *(holding_time(trip["holding_days"]), quantity(trip["quantity"])),
+            *(holding_time(trip["holding_days"]), _size(trip["quantity"])),
             *(price(trip["entry_price"]), price(trip["exit_price"]), *_result(trip), trip["ended_by"]),
         ]
         for trip in trips
     )
     return fitted_table([*headings, "Ended by"], rows, _LEAST_NEEDED)
+
+
+def _size(amount: float) -> str:
+    """Format a closed quantity, which an adjustment may have restated as a long fraction."""
+    return quantity(round(amount, 2) if amount >= 10 else amount)
 
 
 def _open(trips: Rows) -> RenderableType:

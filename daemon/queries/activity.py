@@ -104,7 +104,7 @@ def log(reader: Reader, name: str | None = None, limit: int | None = None, selec
 def describe_event(entry: JournalEntry) -> str:
     """Return a line for a ledger entry that is not a trade, such as "KO dividend: cash +48.50"."""
     event = _ACCOUNT_EVENTS.get(entry.event, f"{entry.symbol} {entry.event}")
-    shares = f" {quantity(entry.quantity, signed=True)} shares" if entry.quantity else ""
-    sign = "+" if entry.cash > 0 else ""
-    cash = f" cash {sign}{money(entry.cash)}" if entry.cash else ""
-    return f"{event}:{shares}{cash}".rstrip(":")
+    event += " for a dividend or split" * (entry.event == "adjustment")
+    shares = entry.quantity and f"{quantity(entry.quantity, signed=True)} share{'s' * (abs(entry.quantity) != 1)}"
+    cash = entry.cash and f"cash {'+' * (entry.cash > 0)}{money(entry.cash)}"
+    return ": ".join(filter(None, [event, ", ".join(filter(None, [shares, cash]))]))
