@@ -12,7 +12,7 @@ from rich.text import Text
 from paperdesk.evaluation.backtest import BacktestResult, describe_defects
 from paperdesk.evaluation.comparison import Comparison
 from paperdesk.evaluation.per_symbol import PerSymbolResult
-from paperdesk.learning.model import FLATTERED, Model
+from paperdesk.learning.model import Model
 from paperdesk.market.checks.hindsight import Hindsight
 from paperdesk.metrics.excess_text import YEAR_HEADINGS, year_figures
 from paperdesk.reporting.charts import downsample_minmax
@@ -96,13 +96,15 @@ def render_model(model: Model, out: Path, defects: tuple[str, ...], hindsight: H
         rows = ([name, *(_metric(name, figure) for figure in row)] for name, row in spreads.items())
         seeds = f"Over {pluralised(len(manifest.seeds), 'seed')}"
         parts += [Text(), table([seeds], ["Mean", "Lowest", "Highest"], rows)]
-        parts += [Text(), Text(FLATTERED)]
+        parts += [Text(), Text(model.caveat)]
     return Group(*parts, *map(plain, describe_defects(defects)), plain(f"Saved the model {model.digest} to {out}."))
 
 
 def _metric(name: str, figure: float) -> str:
     if name.endswith("return"):
         return f"{figure:+.2%}"
+    if name.endswith("IC"):
+        return f"{figure:.3f}"
     return f"{figure:,.0f}" if name.endswith("fills") else f"{figure:.2f}"
 
 

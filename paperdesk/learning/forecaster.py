@@ -20,7 +20,7 @@ from ..portfolio import PORTFOLIO_KEYS, PortfolioBuilder, PortfolioParams
 from ..replay import Replay
 from ..step import AccountView
 from .examples import Examples, stacked_inputs
-from .model import WEIGHTS_MISMATCH, Model, require_features
+from .model import HELD_OUT, WEIGHTS_MISMATCH, Model, require_features
 from .predictors.converting import library_of
 from .tensors import is_torch_module, tensors_of
 from .training import Training, one_torch_thread, seeded
@@ -140,7 +140,10 @@ class Forecaster(LearningAgent):
                 model = agent._fitted(training, examples, seed) if params.refit else model
             tensors |= model.tensors
             seeds.append(seed)
-        facts = {"summary": f"It forecasts returns over {params.horizon} bars from {len(inputs)} inputs."}
+        facts = {
+            "summary": f"It forecasts returns over {params.horizon} bars from {len(inputs)} inputs.",
+            HELD_OUT: True,
+        }
         if ics and not np.mean(ics) > _MIN_IC_ERRORS * np.mean(errors):
             facts["warning"] = (
                 "Warning: on the validation dates its forecasts were no better than chance would explain."

@@ -15,7 +15,7 @@ from ..market.times import utc_datetime
 from ..market.venues import Market, require_shorts
 from ..market.view import MarketView
 from ..step import AccountView
-from .model import WEIGHTS_MISMATCH, ManifestFacts, Model, read_facts
+from .model import HELD_OUT, WEIGHTS_MISMATCH, ManifestFacts, Model, read_facts
 from .predictors.converting import library_of, to_predictor
 from .predictors.predictor import Predictor
 from .training import TooLittleData, Training, seeded
@@ -92,7 +92,7 @@ class GymAgent(LearningAgent):
             env = TradingEnv(panel, utc_datetime(panel.clock["time"][validation[0]]), **options)
             metrics["validation return"] = [_episode_return(policy, env) for policy in policies.values()]
         training = replace(training, seeds=training.seeds[: len(policies)])
-        facts = _facts_of(panel.symbols, agent.history)
+        facts = _facts_of(panel.symbols, agent.history) | {HELD_OUT: True}
         return training.model(params, validation, policies, steps=params.steps, metrics=metrics, facts=facts)
 
     @classmethod

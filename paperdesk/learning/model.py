@@ -42,7 +42,9 @@ MAX_BYTES = {MANIFEST: 20_000_000, WEIGHTS: 4_000_000_000}
 MAX_SEEDS = 256
 _REMEDY = "Give a folder that `paperdesk train --out` wrote, or train again."
 
-FLATTERED = "These figures helped to choose the model, so they flatter it. Replay later dates."
+HELD_OUT = "held_out"  # the fact that is true if the validation chose nothing, and only measured
+_FLATTERED = "These figures helped to choose the model, so they flatter it. Replay later dates."
+_NOT_FLATTERED = "These figures are from dates that the fit had not seen. Replay later dates."
 WEIGHTS_MISMATCH = "The model's weights do not fit its manifest. Train it again."
 _MAX_WEIGHT = 1e12
 _WORD = re.compile(r"[A-Za-z_]{1,11}")
@@ -103,9 +105,14 @@ class Model(Displayed):
     def title(self) -> str:
         return f"A model of {self.manifest.agent}, trained on {self.manifest.first} to {self.manifest.last}"
 
+    @property
+    def caveat(self) -> str:
+        """A sentence on how far the figures of its validation can be trusted."""
+        return _NOT_FLATTERED if self.manifest.facts.get(HELD_OUT) else _FLATTERED
+
     def remarks(self) -> list[str]:
         remarks = [str(self.manifest.facts[key]) for key in ("summary", "warning") if self.manifest.facts.get(key)]
-        return [*remarks, FLATTERED] if self.manifest.metrics else remarks
+        return [*remarks, self.caveat] if self.manifest.metrics else remarks
 
     def plot(self) -> "Figure":
         """Return a chart of the curves of the model's training, with a line for each seed."""

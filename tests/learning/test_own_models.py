@@ -64,6 +64,13 @@ def trained(agent_cls, panel, **params):
     return agent_cls.train(agent_cls.Params(**params), Training(agent_cls.__name__, panel, 0))
 
 
+def test_a_forecaster_does_not_say_that_its_validation_chose_the_model():
+    model = trained(Reversal, panel_of(walks(0, 200)))
+    assert "had not seen" in model.remarks()[-1]
+    chosen = replace(model, manifest=model.manifest.model_copy(update={"facts": {}}))
+    assert "helped to choose" in chosen.remarks()[-1]
+
+
 def test_labels_run_from_the_next_open_and_end_before_the_validation():
     bars = bars_of(walks(0, 200))
     bars = bars.assign(open=bars["open"] + 0.05, high=bars["high"] + 0.1)  # so that no open is the close before it
