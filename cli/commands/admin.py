@@ -122,7 +122,9 @@ def check(
     agent: opt.AgentName,
     data: Annotated[Path | None, Option(help="A dataset or price files.  [default: simulated markets]")] = None,
     market: Annotated[Market | None, Option(case_sensitive=False, help="[default: one that it trades]")] = None,
-    interval: Annotated[str | None, Option(metavar="1d", help="Of the simulated bars.")] = None,
+    interval: Annotated[
+        str | None, Option(metavar="1d", help="Of the simulated bars, or merge the data's into these.")
+    ] = None,
     symbols: opt.Symbols = None,
     universe: opt.Universe = None,
     first: Annotated[str | None, Option("--from", metavar="DATE", help="[default: the last 120 bars]")] = None,
@@ -134,8 +136,6 @@ def check(
     """Test an agent for look-ahead, chance and lost state. Exits with 1 if it fails."""
     start, end = parse_span(first, last, times=True)
     agent_params = parse_assignments(params, "--set")
-    if data and interval:
-        raise InputError(f"--interval {interval} is for simulated bars, and --data has its own. Leave one out.")
     if universe and not data:
         raise InputError(f"--universe {universe}: the simulated markets have no index. Give --data too.")
 
@@ -151,7 +151,7 @@ def check(
     if not data:
         on: dict[str, Any] = {"market": code, "interval": interval, "symbols": parse_symbols(symbols)}
     elif code:
-        on = {"history": api.load(data, code, parse_symbols(symbols), universe)}
+        on = {"history": api.load(data, code, parse_symbols(symbols), universe, interval=interval)}
     else:
         raise InputError(f"--data {data} needs its market. Add --market us, cn or crypto.")
     with prints_to_stderr(), progress_bar("Checking") as progress:

@@ -1,5 +1,7 @@
 """`--interval` merges finer bars, as the daemon does."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,26 @@ def test_a_replay_has_the_books_of_a_desk_at_that_interval(cli):
     configure(one='agent = "sma-cross", market = "us", interval = "1h", params = { fast = 2, slow = 5 }')
     assert cli("run --from 2019-11-26 --to 2019-12-04").code == 0
     assert_same_books(cli, "one", f"sma-cross {SPAN} --interval 1h --set fast=2 --set slow=5")
+
+
+HOURLY = """
+from paperdesk import Agent, InputError, Weights
+
+class Hourly(Agent):
+    def prepare(self, market, interval, symbols):
+        if interval != 3600:
+            raise InputError("It trades hours.")
+
+    def decide(self, market, account):
+        return Weights.equal(market.symbols)
+"""
+
+
+@pytest.mark.slow
+def test_check_merges_the_bars_too(cli):
+    Path("hourly.py").write_text(HOURLY)
+    assert cli(f"check hourly.py:Hourly {SPAN}").code != 0
+    assert cli(f"check hourly.py:Hourly {SPAN} --interval 1h").code == 0
 
 
 @pytest.mark.parametrize(
