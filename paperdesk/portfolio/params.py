@@ -28,10 +28,10 @@ class PortfolioParams(StrictModel):
     benchmark: str = Field("equal", min_length=1, max_length=100)  # equal, cap, or the name of a series or symbol
     max_turnover: float = Field(30.0, gt=0, le=1e6)  # purchases plus sales in a year, as a multiple of equity
     max_weight: _Share | None = None  # of one holding, in equity
-    max_active_weight: _Share | None = None  # of one holding, above its weight in the benchmark
-    industry_limit: float | None = Field(None, ge=0, le=1)  # on each industry's weight less the benchmark's
-    size_limit: float | None = Field(None, ge=0, le=100)  # on mean log size less the benchmark's, in deviations
-    max_participation: _Share | None = None  # of one trade, in the symbol's usual daily value
+    max_active_weight: _Share | None = None  # of one holding, above the benchmark's; by default 0.03 or more
+    industry_limit: float | None = Field(None, ge=0, le=1)  # on an industry's active weight; by default 0.03 or more
+    size_limit: float | None = Field(None, ge=0, le=100)  # on log size, in deviations; by default 0.3 or more
+    max_participation: _Share | None = None  # of one trade, in the symbol's usual daily value; by default 0.1
     ic: float = Field(0.04, gt=0, le=1)  # the assumed correlation of scores with the next ten days' returns
     risk_aversion: float | None = Field(None, ge=0.1, le=10_000)  # by default it grows with the number of stocks
     half_life: float = Field(0.0, ge=0, le=1_000)  # in days, of the moving average of each symbol's scores
