@@ -47,7 +47,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
     pairs, covariance, facts = _select_pairs(panel, span, validation, params)
     model = partial(training.model, params, validation, features=input_names(params))
     if not pairs:
-        facts["summary"] = f"None of {facts['considered']:,} pairs passed, so this model stays flat."
+        facts["summary"] = f"No pair passed, of {facts['considered']:,} considered, so this model stays flat."
         return model({}, steps=0, metrics={}, facts=facts)
 
     pair, pool = pairs[0], pairs[: params.pool]  # it trades the first, and learns from all

@@ -250,3 +250,15 @@ def test_a_market_order_with_exits_is_on_the_ticket_as_it_will_fill(cli):
     assert f"Left out of the next orders (lot size): {LIQUOR}." in screen
     run_until(cli, 5)
     assert [(fill["symbol"], fill["quantity"]) for fill in cli("fills --json").json] == [(BANK, 200)]
+
+
+@pytest.mark.slow
+def test_a_pairs_account_that_found_no_pair_is_idle_and_says_why(cli):
+    save(bars_of(walks(1, 700, "WXYZ")))
+    assert cli("train pairs --data data --market us --to 2018-06-29 --seeds 1 --out none").code == 0
+    configure(one='agent = "pairs", market = "us", model = "none"')
+    assert cli("run --from 2018-07-02 --to 2018-07-03").code == 0
+    assert cli("status --json").json["accounts"]["one"]["next_action"] == "idle"
+    (idle,) = cli("today --json").json["accounts"]["one"]["attention"]
+    assert idle.startswith("It is idle: it has never traded.")
+    assert "no pair passed selection" in idle
