@@ -13,7 +13,7 @@ _SHORTENED_COLUMNS = ("Name", "Account")
 _GAP = 2
 _MIN_SHORTENED = 8
 # A wrapped column is sure of only so much room, and takes more if any is left.
-_MAX_WIDTHS = dict.fromkeys(_WRAPPED_COLUMNS, 12) | {"Remark": 18} | dict.fromkeys(_SHORTENED_COLUMNS, 28)
+_MAX_WIDTHS = dict.fromkeys(_WRAPPED_COLUMNS, 12) | {"Remark": 17} | dict.fromkeys(_SHORTENED_COLUMNS, 28)
 
 
 def fitted_table(

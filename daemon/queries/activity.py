@@ -105,6 +105,9 @@ def describe_event(entry: JournalEntry) -> str:
     """Return a line for a ledger entry that is not a trade, such as "KO dividend: cash +48.50"."""
     event = _ACCOUNT_EVENTS.get(entry.event, f"{entry.symbol} {entry.event}")
     event += " for a dividend or split" * (entry.event == "adjustment")
-    shares = entry.quantity and f"{quantity(entry.quantity, signed=True)} share{'s' * (abs(entry.quantity) != 1)}"
-    cash = entry.cash and f"cash {'+' * (entry.cash > 0)}{money(entry.cash)}"
-    return ": ".join(filter(None, [event, ", ".join(filter(None, [shares, cash]))]))
+    changes = []
+    if entry.quantity:
+        changes.append(f"{quantity(entry.quantity, signed=True)} share{'s' * (abs(entry.quantity) != 1)}")
+    if entry.cash:
+        changes.append(f"cash {'+' * (entry.cash > 0)}{money(entry.cash)}")
+    return f"{event}: {', '.join(changes)}" if changes else event
