@@ -150,13 +150,13 @@ class TestAccounts:
 
 def test_the_user_hears_once_of_a_break_once_of_its_end_and_once_a_day(cli, inbox):
     setting, messages = inbox.setting, inbox.messages
-    configure(extra=setting, one='agent = "hold", market = "us"')
+    configure(extra=f"backup.enabled = false\n{setting}", one='agent = "hold", market = "us"')
     save(bars_of({"A": [10]}))
     run_live("2016-01-05 12:00", "2016-01-05 21:30", "2016-01-06 01:00", "2016-01-06 02:00")
     run_live("2016-01-06 03:00", lambda: save(bars_of({"A": [10, 10]})), "2016-01-06 04:00", "2016-01-06 05:00")
     assert [(message["title"], message["message"][:24]) for message in messages] == [
         ("paperdesk: one", "waiting: the bar that cl"),
-        ("paperdesk: daily digest", "one: 100,000.00 USD, +0."),
+        ("paperdesk: daily digest", "one (hold)\nIt has 100,00"),
         ("paperdesk: one", "recovered"),
     ]
     assert results(cli("doctor --notify --json"))["notify"] == "ok"

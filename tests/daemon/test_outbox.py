@@ -12,7 +12,7 @@ from tests.markets import bars_of
 
 BREAK_AND_DIGEST = "2016-01-05 12:00", "2016-01-05 21:30", "2016-01-06 01:00"
 LATER = "2016-01-06 02:00"
-BOTH = ["waiting: the", "one: 100,000"]
+BOTH = ["waiting: the", "one (hold)\nI"]
 
 
 def notify(*urls):
