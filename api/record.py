@@ -64,7 +64,7 @@ class DeskRecord(Displayed):
 
     def balances(self, account: str, first: Day = None, last: Day = None) -> pd.DataFrame:
         """Return an account's equity, cash and benchmark at each close, and which bars were in-sample or caught up."""
-        return self._read(_balances, account, first, last)[account]
+        return self._read(_balances, str(account), first, last)[account]
 
     def positions(self, account: str | None = None, last: Day = None, symbols: Names = None) -> pd.DataFrame:
         """Return what is held now, or what was held at the close of the day `last`."""

@@ -86,7 +86,8 @@ class Reader:
         raise InputError(f"There is no account {name!r}. {suggest(name, (account.name for account in accounts))}")
 
     def account(self, name: str) -> Account:
-        return self.accounts(name)[0]
+        """Return the named account. Raise InputError if it is unknown, and for None, by which `accounts` means all."""
+        return self.accounts(str(name))[0]
 
     def now(self) -> float:
         """Return the desk's current time: the wall clock, or for a rehearsal the time of its newest decision."""
