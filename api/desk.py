@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from paperdesk.arguments import Day, PathLike, as_dates, as_names, as_path, quiet
 from paperdesk.errors import InputError
+from paperdesk.learning.model import Model
 
 from ..daemon import control
 from ..daemon.settings import Config
@@ -123,13 +124,13 @@ class Desk(DeskRecord):
         """Have the daemon train a challenger, and judge it by the account's policy."""
         return self._models_of(account).request_retraining()
 
-    def add_model(self, account: str, model: PathLike, shadow: bool = False) -> dict[str, Any]:
-        """Copy a model's folder into the desk as a challenger. With `shadow`, it trades in an account of its own."""
-        return self._models_of(account).add(str(model), shadow)
+    def add_model(self, account: str, model: Model | PathLike, shadow: bool = False) -> dict[str, Any]:
+        """Copy a model or its folder into the desk as a challenger. With `shadow`, it trades in its own account."""
+        return self._models_of(account).add(_model_or_name(model), shadow)
 
-    def promote(self, account: str, model: PathLike, force: bool = False) -> dict[str, Any]:
+    def promote(self, account: str, model: Model | PathLike, force: bool = False) -> dict[str, Any]:
         """Trade a model from the next close on if it passes the gate. The result's `verdict` says whether it did."""
-        return self._models_of(account).promote(str(model), force)
+        return self._models_of(account).promote(_model_or_name(model), force)
 
     def rollback(self, account: str) -> dict[str, Any]:
         """Go back to the model before the champion."""
@@ -148,6 +149,10 @@ class Desk(DeskRecord):
                 f'Open the desk by that file, as in Desk("{_CONFIG}").'
             )
         return Config(self._config_path)
+
+
+def _model_or_name(model: Model | PathLike) -> Model | str:
+    return model if isinstance(model, Model) else str(as_path(model))
 
 
 def _config_beside(state_dir: Path) -> Path | None:

@@ -66,9 +66,9 @@ class ModelManager:
         verdict = f"`paperdesk models list {quote(account.name)}` will show the verdict"
         return {"message": f"Recorded. The daemon trains a challenger, now or at its next start, and {verdict}."}
 
-    def add(self, model_name: str, shadow: bool) -> dict[str, Any]:
+    def add(self, given: Model | str, shadow: bool) -> dict[str, Any]:
         """Copy a model into the registry without promoting it. With `shadow`, also trade it in a shadow account."""
-        model = self._load_tradable(model_name)
+        model = self._load_tradable(given)
         name = None
         with self._write_transaction() as (reader, account):
             challenge = self._new_challenge(model, reader)
@@ -82,9 +82,9 @@ class ModelManager:
         message = " ".join(filter(None, [f"Added {model.digest}.", challenge.reason, hint]))
         return {"model": model.digest, "shadow": name, "message": message}
 
-    def promote(self, model_name: str, force: bool) -> dict[str, Any]:
+    def promote(self, given: Model | str, force: bool) -> dict[str, Any]:
         """Switch the account to a model if it passes the gate, or untested with `force`. Return a report either way."""
-        model = self._load_tradable(model_name)
+        model = self._load_tradable(given)
         name = self._account.name
         if model.digest == self._version.model:
             raise InputError(f"{name} trades {model.digest} already. Name another model.")
@@ -107,7 +107,7 @@ class ModelManager:
             earlier = model_history.roll_back(reader.session, account, reader.settings(account), reader.now())
             if earlier is None or earlier.model is None:
                 raise InputError(f"{account.name} has traded no earlier model. Give it one with `models promote`.")
-            self._load_tradable(earlier.model, self.registry.get(earlier.model))
+            self._load_tradable(self.registry.get(earlier.model))
         return {"model": earlier.model, "message": f"{account.name} trades {earlier.model} from the next close on."}
 
     def evaluator(self, champion: Model | None = None) -> ChallengerEvaluator:
@@ -122,10 +122,10 @@ class ModelManager:
         with open_reader(self.config.state_dir) as reader:
             return model_history.selected_until(reader.session, digest)
 
-    def _load_tradable(self, model_name: str, model: Model | None = None) -> Model:
-        """Return `model`, or load the one named, after checking that the account could trade it as configured."""
+    def _load_tradable(self, given: Model | str) -> Model:
+        """Return the model, or load the one named, after checking that the account could trade it as configured."""
         self._spec.require_trainable()
-        model = model or find_model(model_name, self.registry)
+        model = given if isinstance(given, Model) else find_model(given, self.registry)
         spec = replace(self._spec, model=model)
         with agent_errors(self._account.agent):
             agent = spec.make_agent()

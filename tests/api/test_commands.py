@@ -14,6 +14,7 @@ from paperdesk.daemon.agent_check import suite
 from paperdesk.storage.database import daemon_lock
 
 from paperdesk import Agent, InputError, Weights, api
+from paperdesk.learning.model import Model
 from tests.daemon.helpers import configure, configure_echo, query, write_model
 from tests.test_docs import blocks
 
@@ -85,6 +86,9 @@ def test_a_desk_gives_what_its_commands_print(cli, history):
 
     desk.pause("trend")
     assert cli("status --json").json["accounts"]["trend"]["next_action"] == "pause"
+    for action in (desk.flatten, desk.reset, desk.archive, desk.why, desk.balances):
+        with pytest.raises(InputError, match="no account 'None'"):
+            action(None)
     query("UPDATE step SET equity = equity + 1 WHERE account_id = 1")
     assert not desk.verify() and "failed" in repr(desk.verify("trend"))
     Path("config.toml").rename("other.toml")
@@ -93,6 +97,25 @@ def test_a_desk_gives_what_its_commands_print(cli, history):
         api.Desk("state").verify()
     with pytest.raises(InputError, match="no desk at"):
         api.Desk("data")
+
+
+def test_a_desk_is_flattened_resumed_reset_archived_and_restored(cli, history):
+    def states_after(last):
+        assert cli(f"run --from 2022-03-01 --to {last}").code == 0
+        return desk.status(archived=True)["state"].to_dict()
+
+    configure(one='agent = "hold", market = "us"', two='agent = "hold", market = "us"')
+    desk = api.Desk()
+    states_after("2022-03-03")
+    backup, before = desk.backup("desk.tar.gz"), desk.equity()
+    desk.flatten("one")
+    old = desk.reset("two")
+    assert states_after("2022-03-08") == {"one": "halted", old: "archived", "two": "trading"}
+    assert desk.positions("one").empty
+    desk.resume("one")
+    desk.archive("two")
+    assert states_after("2022-03-09") == {"one": "trading", old: "archived", "two": "archived"}
+    assert desk.restore(backup).is_dir() and desk.equity().equals(before)
 
 
 def test_data_and_trials_are_those_of_the_commands(cli, history):
@@ -130,6 +153,7 @@ def test_a_desks_models_and_promise_are_those_of_the_commands(cli, monkeypatch):
     assert as_json(verdict) == cli("verdict --json").json and verdict.plot().data
     assert desk.promote("one", "second", force=True)["verdict"] == "promoted"
     assert desk.status().loc["one", "model"] == second and desk.rollback("one")["model"] == first
+    assert desk.add_model("one", Model.load(Path("second")), shadow=True)["model"] == second
     assert_same_table(desk.models(), cli("models list --csv"))
     assert desk.report("page.html").read_text().count("<h2>one</h2>") == 1
 
