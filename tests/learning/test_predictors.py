@@ -153,6 +153,8 @@ def test_no_damaged_array_reaches_the_trees(stored):
     for field in ("roots", "feature", "left", "right"):
         damages += [(f"model/1/trees/{field}", lambda array, n=n: np.full_like(array, n)) for n in (-5, 99)]
     damages += [(f"model/1/trees/{side}", np.zeros_like) for side in ("left", "right")]  # a loop
+    infinite = [key for key in model.tensors if key.endswith(("/value", "/shift", "/weights", "/bias"))]
+    damages += [(key, lambda array: array + np.inf) for key in infinite]
     for key, change in damages:
         with pytest.raises(InputError, match="no sound predictor"):
             Model(model.manifest, model.tensors | {key: change(model.tensors[key])}).predictor()

@@ -20,8 +20,11 @@ def _require(is_sound: object) -> None:
         raise ValueError("a step's arrays do not fit")
 
 
-def _require_floats(shape: tuple[int, ...], *arrays: np.ndarray) -> None:
-    _require(all(each.shape == shape and each.dtype == float and not np.isnan(each).any() for each in arrays))
+def _require_floats(shape: tuple[int, ...], *arrays: np.ndarray, are_bounds: bool = False) -> None:
+    """Require 64-bit numbers of this shape, which may be infinite only if they `are_bounds`."""
+    for array in arrays:
+        _require(array.shape == shape and array.dtype == float)
+        _require((~np.isnan(array) if are_bounds else np.isfinite(array)).all())
 
 
 class Scale(NamedTuple):
@@ -40,11 +43,14 @@ class Scale(NamedTuple):
 
 
 class Clip(NamedTuple):
+    """Keeps each column between its bounds."""
+
     low: np.ndarray
     high: np.ndarray
 
     def width_after(self, width: int) -> int:
-        _require_floats((width,), *self)
+        _require_floats((width,), *self, are_bounds=True)
+        _require(((self.low < np.inf) & (self.high > -np.inf)).all())
         return width
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -65,6 +71,8 @@ class Impute(NamedTuple):
 
 
 class Linear(NamedTuple):
+    """Computes x @ weights + bias."""
+
     weights: np.ndarray  # inputs × outputs
     bias: np.ndarray
 
@@ -166,7 +174,7 @@ class Trees(NamedTuple):
         )
         _require(self.missing_left.shape == (size,) and self.missing_left.dtype == bool and self.value.ndim == 2)
         _require(self.roots.ndim == 1 and self.roots.dtype == np.int64)
-        _require_floats((size,), self.threshold)
+        _require_floats((size,), self.threshold, are_bounds=True)
         _require_floats((size, self.value.shape[1]), self.value)
         _require(((self.feature >= 0) & (self.feature < width)).all())
         # Each child comes after its parent and no node is reached twice, so a prediction visits a node at most once.
