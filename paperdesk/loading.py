@@ -28,9 +28,11 @@ def agent_class(agent: str | type[Agent], folder: Path = Path()) -> type[Agent]:
     if isinstance(agent, str):
         return find_plugin("agent", agent, Agent, folder)
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
-        raise InputError(
-            f"{agent!r:.80} is no agent. Give an agent's name, 'file.py:Class', or a class that extends Agent."
-        )
+        fix = "Give an agent's name, 'file.py:Class', or a class that extends Agent."
+        if hasattr(agent, "shape"):
+            tables = "Only `replay` and `evaluate` take weights, as a DataFrame with dates and symbols."
+            raise InputError(f"This {type(agent).__name__} is no agent. {fix} {tables}")
+        raise InputError(f"{agent!r:.80} is no agent. {fix}")
     return agent
 
 

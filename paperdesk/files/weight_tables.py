@@ -73,6 +73,8 @@ def _as_wide(table: Any, panel: Panel) -> pd.DataFrame:
         return table.to_frame(_symbol_of(table, panel))
     if table.columns.nlevels > 1 or table.index.nlevels > 2:
         raise InputError(f"{_PLACE} have more levels than dates and symbols. {_SHAPES}")
+    if find_columns([str(table.index.name)], ["symbol"], _PLACE):
+        table = table.reset_index()
     date_column, symbol_column = _key_columns(table)
     if date_column is not None:
         table = table.set_index(date_column)
@@ -107,6 +109,8 @@ def _unstacked(weights: Any) -> pd.DataFrame:
     levels = weights.index.levels
     if isinstance(levels[1], pd.DatetimeIndex) or str(levels[1].name).lower() in ("date", "time", "datetime"):
         weights = weights.swaplevel()
+    if weights.index.get_level_values(1).hasnans:
+        raise InputError(f"{_PLACE} have a row without a symbol. Remove it, or give it one.")
     if weights.index.has_duplicates:
         time, symbol = weights.index[weights.index.duplicated()][0]
         raise InputError(f"{_PLACE} have more than one row for {symbol} on {time}. Keep one.")
@@ -176,6 +180,7 @@ def _by_symbol(
     unknown = [symbol for symbol in columns if symbol not in panel.columns and np.nan_to_num(columns[symbol]).any()]
     if unknown:
         fix = suggest(unknown[0], panel.symbols) if len(unknown) == 1 else "Load them too, or drop them."
+        fix += " Cash needs no column: it is what the weights leave." if "CASH" in unknown else ""
         raise InputError(f"{_PLACE} hold symbols that the data lacks: {join_names(unknown, 5)}. {fix}")
     symbols = tuple(symbol for symbol in columns if symbol in panel.columns)
     if not symbols:

@@ -59,6 +59,7 @@ def test_weights_give_the_result_of_the_same_script(histories, tmp_path, market,
 
 LAYOUTS = {
     "long": long_form,
+    "symbols as the index": lambda weights: long_form(weights).set_index("symbol"),
     "stacked": lambda weights: weights.stack().dropna(),
     "stacked and reset": lambda weights: weights.rename_axis(index=None, columns=None).stack().reset_index(),
     "symbol first": lambda weights: weights.T.stack().dropna().to_frame("w"),
@@ -110,6 +111,9 @@ def test_a_date_means_its_last_bar_where_bars_are_intraday(histories):
         ("us", table({"2021-03-01": {"AAA": 0.1, "aaa": 0.2}}), "AAA more than once"),
         ("us", table({"2021-03-01": {"AAA": 0.1}, "2021/3/1": {"AAA": 0.2}}), "more than one row for 2021-03-01"),
         ("us", pd.DataFrame({"date": "2021-03-01", "symbol": "AAA", "weight": [0.1, 0.2]}), "one row for AAA"),
+        ("us", pd.DataFrame({"date": "2021-03-01", "symbol": ["AAA", None], "weight": 0.1}), "without a symbol"),
+        ("us", table({"2021-03-01": {"AAA": 0.1, "cash": 0.9}}), "Cash needs no column"),
+        ("us", np.ones((2, 2)), "This ndarray is no agent.*as a DataFrame"),
         ("us", table({"2021-03-01": {"AAA": "half"}}), "AAA has 'half' on 2021-03-01"),
         ("us", table({"2021-03-01": {"AAA": np.inf}}), "no finite"),
         ("us", table({"03/01/2021": {"AAA": 0.1}}), "year first"),
