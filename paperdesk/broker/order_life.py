@@ -112,7 +112,8 @@ def _accept(book: Book, orders: Records, first: int, close: float) -> None:
                 limit and order.is_exit and is_beyond(close, order.limit, -order.side)
             )
             trail_from(order, position, close)
-        if (limit and not order.limit) or (stop and not order.stop):
+        has_no_stop = (stop or (order.trail_amount and close > 0)) and not order.stop
+        if (limit and not order.limit) or has_no_stop:
             refusal = Reason.BAD_PRICE.value
         elif is_wrong and not refusal:
             refusal = Reason.WRONG_SIDE.value

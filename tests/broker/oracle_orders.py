@@ -112,6 +112,8 @@ class OrderOracle(Oracle):
                 wrong |= bool(order.stop) and order.side * (order.stop - holding.mark) < 0
                 wrong |= bool(order.is_exit and order.limit) and order.side * (order.limit - holding.mark) > 0
                 self._trail(order, holding.mark)
+                if order.trail_amount and not order.stop:
+                    return "bad price"
         if not (group[0].is_exit or group[0].size):
             return "lot size"
         if wrong:

@@ -91,6 +91,7 @@ BRACKET = {"stop_loss": 95, "take_profit": 104}
         (Order(stop_loss=95), [QUIET], ["no position"]),
         *((Order(10, limit=price), [QUIET], ["bad price"]) for price in (0, -1, np.nan, np.inf, 1e-9)),
         (Order(-10, trail=5), [QUIET], ["bad price"]),
+        (Order(-10, trail_amount=100), [QUIET], ["bad price"]),
     ],
 )
 def test_a_bar_is_read_with_caution(order, bars, expected):
