@@ -20,11 +20,26 @@ _VALIDITY_NAMES = [display_name(validity) for validity in Validity]
 _VALIDITIES = {display_name(validity): validity.value for validity in Validity}
 _MARKET, _LIMIT, _STOP, _STOP_LIMIT, _TRAILING_STOP, _STOP_LOSS, _TAKE_PROFIT = map(int, list(OrderKind)[1:])
 _CANCELLED = Reason.CANCELLED.value
-# Packing a record's bytes is several times faster than assigning its fields.
-_GIVEN_FORMAT = "".join(ORDER[name].char for name in ORDER_GIVEN)
-_pack_record = struct.Struct(f"{_GIVEN_FORMAT}{ORDER.itemsize - struct.calcsize(_GIVEN_FORMAT)}x").pack_into
 _SIZE = ORDER.itemsize
 _SHOWN = ["id", "slot", "kind", "side", "quantity", "filled", "limit", "stop", "valid", "triggered", "group"]
+
+
+def _packer(*names: str) -> Callable[..., None]:
+    """Return a function of (bytes, offset, *values) that writes a record with these fields, and zero in the others.
+
+    It is several times faster than assigning the fields. The names must be in the record's order.
+    """
+    fields: Any = ORDER.fields
+    layout = ""
+    for name in names:
+        kind, offset = fields[name]
+        layout += f"{offset - struct.calcsize(layout)}x{kind.char}"
+    return struct.Struct(f"{layout}{_SIZE - struct.calcsize(layout)}x").pack_into
+
+
+_pack_record = _packer(*ORDER_GIVEN)
+_pack_limit = _packer("id", "slot", "kind", "side", "quantity", "limit", "valid", "is_new")
+_pack_cancellation = _packer("id", "slot", "ending")
 
 
 class OrderBook:
@@ -138,17 +153,15 @@ class OrderBook:
             and reduces is False
             and type(quantity) in _PLAIN_NUMBERS
             and type(limit) in _PLAIN_NUMBERS
-            and 0 < limit < _MAX_PRICE
-            and -_MAX_PRICE < quantity < _MAX_PRICE
+            and 0.0 < limit < _MAX_PRICE
+            and abs(quantity) < _MAX_PRICE
             and (valid is None or (type(valid) is str and valid in _VALIDITIES))
         ):
             return False
         self._last_id[0] = number = self._last_id[0] + 1
         self._count[0], self.has_changes = count + 1, True
-        _pack_record(
-            self._bytes, count * _SIZE, number, 0, slot, _LIMIT, -1 if quantity < 0 else 1, quantity,
-            limit, 0.0, 0.0, 0.0, _VALIDITIES[valid or "day"], False, False, False, 0, True,
-        )  # fmt: skip
+        side, validity = -1 if quantity < 0 else 1, _VALIDITIES[valid or "day"]
+        _pack_limit(self._bytes, count * _SIZE, number, slot, _LIMIT, side, quantity, limit, validity, True)
         return True
 
     def cancel(self, number: int, slot: int = -1) -> None:
@@ -161,7 +174,7 @@ class OrderBook:
         else:
             reason = Reason.ALREADY_ENDED if 0 < number <= self.last_id else Reason.UNKNOWN_ORDER
             offset = self._next_offset()
-            _pack_record(self._bytes, offset, number, 0, slot, *[0] * 11, reason, False)
+            _pack_cancellation(self._bytes, offset, number, slot, reason)
 
     def cancel_in(self, slot: int) -> None:
         """Cancel every order in this slot."""
