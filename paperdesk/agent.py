@@ -12,7 +12,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer, model_vali
 from .broker.terms import Risk
 from .errors import InputError, suggest
 from .hooks import HookError, checked_flag, checked_history, checked_names, checked_risk
-from .market.times import interval_name
+from .market.times import interval_name, parse_interval
 from .secrets import declared_secrets, without_secrets
 from .settings import Ranges, StrictModel, match_case
 
@@ -223,9 +223,11 @@ class LearningAgent(Agent):
         """Raise InputError if the model was trained on another market or interval. An override should call this."""
         manifest = self.model.manifest
         if (manifest.market, manifest.interval) != (market, interval_name(interval)):
+            can_merge = manifest.market == market and parse_interval(manifest.interval) % interval == 0
+            other_fix = f", or merge them with --interval {manifest.interval}" if can_merge else ""
             raise InputError(
                 f"The model was trained on {manifest.interval} {manifest.market} bars, not on "
-                f"{interval_name(interval)} {market} ones. Train a model on these."
+                f"{interval_name(interval)} {market} ones. Train a model on these{other_fix}."
             )
 
     def describe(self) -> str:

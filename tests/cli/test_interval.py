@@ -61,6 +61,26 @@ def test_check_merges_the_bars_too(cli):
     assert cli(f"check hourly.py:Hourly {SPAN} --interval 1h").code == 0
 
 
+FORECASTER = """
+from sklearn.linear_model import Ridge
+from paperdesk import Forecaster, indicators
+
+class Mine(Forecaster):
+    def inputs(self, panel):
+        return {"gain": indicators.roc(panel, 2)}
+
+    def fit(self, x, y, seed):
+        return Ridge().fit(x, y)
+"""
+
+
+def test_a_model_of_coarser_bars_names_its_interval(cli):
+    Path("mine.py").write_text(FORECASTER)
+    assert cli("train mine.py:Mine --data data --market us --interval 15m --seeds 1 --out model").code == 0
+    assert cli(f"replay mine.py:Mine {SPAN} --model model").refused("--interval 15m")
+    assert cli(f"replay mine.py:Mine {SPAN} --model model --interval 15m").code == 0
+
+
 @pytest.mark.parametrize(
     ("interval", "words"),
     [("1m", "multiple of 5m"), ("8m", "multiple of 5m"), ("7m", "divides a day"), ("1w", "paperdesk.indicators")],
