@@ -27,6 +27,7 @@ from ..metrics.forbidden import describe_forbidden
 from ..metrics.performance import METRICS, Metric, Performance, describe_idle_holdings
 from ..metrics.replay_trades import trades_of
 from ..metrics.trades import TRADE_COLUMNS, Trades
+from ..metrics.within_bar import describe_gains_within_bars
 from ..replay import Replay, replay
 from .benchmarks import Benchmark, BenchmarkResult
 from .comparison import Comparison
@@ -172,7 +173,8 @@ class BacktestResult(Displayed):
 
     def remarks(self) -> list[str]:
         remarks = [IN_SAMPLE] if self.in_sample else []
-        remarks += describe_hindsight(self.result.panel) + self.comparison.remarks()
+        remarks += describe_hindsight(self.result.panel) + describe_gains_within_bars(self.result)
+        remarks += self.comparison.remarks()
         if self.chose_benchmark:
             remarks += describe_attribution(self.comparison.attribution)
         if self.about_model:
