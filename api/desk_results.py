@@ -8,7 +8,7 @@ import pandas as pd
 from paperdesk.display import TextTable
 from paperdesk.errors import InputError, join_names, suggest
 from paperdesk.reporting.orders import describe_status
-from paperdesk.reporting.text import money, price, quantity, rough_money, signed_money
+from paperdesk.reporting.text import money, percent, price, quantity, rough_money, signed_money
 
 from ..daemon.queries.activity import FILL_COLUMNS
 from ..daemon.queries.ticket import ORDER_COLUMNS
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from ..daemon.verdicts.judging import AccountVerdict
 
 _MAX_NAMED = 5  # accounts in a headline
-
-
-def percent(fraction: float | None) -> str:
-    return "" if fraction is None else f"{fraction:+,.2%}"
 
 
 def _fills_table(fills: Sequence[Row]) -> TextTable:

@@ -11,7 +11,7 @@ from paperdesk.arguments import Day, Names, as_selection, day_text
 from paperdesk.display import Displayed, TextTable
 from paperdesk.errors import InputError, join_names
 from paperdesk.metrics.trades import SYMBOL_COLUMNS, TRADE_COLUMNS
-from paperdesk.reporting.text import money
+from paperdesk.reporting.text import money, percent
 
 from ..daemon.queries import activity
 from ..daemon.queries.models import MODEL_COLUMNS, models_report
@@ -22,7 +22,7 @@ from ..daemon.queries.trades import trades_report
 from ..daemon.queries.why import why_report
 from ..storage.account_record import AccountRecord
 from ..storage.reader import Reader, open_reader
-from .desk_results import Today, Why, percent
+from .desk_results import Today, Why
 from .tables import Row, by_account, rows_under, table_of
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from paperdesk.reporting.orders import (
     trades_at_open,
     waiting_row,
 )
-from paperdesk.reporting.text import escape_controls, money, price, quantity, rough_money, signed_money
+from paperdesk.reporting.text import escape_controls, money, percent, price, quantity, rough_money, signed_money
 
 from ..verdicts.short_form import in_words
 from .today import today_report
@@ -37,8 +37,8 @@ def describe_day(account: dict[str, Any]) -> list[str]:
     if account["session"] is None:
         return [f"It has {money(account['equity'])} {currency}, and has not yet seen a bar close."]
     when = account["session"] + ("" if account["session_is_over"] else " so far")
-    own, other = (_percent(account[key]) for key in ("day_return", "benchmark_day_return"))
-    in_all, other_in_all = (_percent(account[key]) for key in ("total_return", "benchmark_return"))
+    own, other = (percent(account[key], "n/a") for key in ("day_return", "benchmark_day_return"))
+    in_all, other_in_all = (percent(account[key], "n/a") for key in ("total_return", "benchmark_return"))
     return [
         f"{when}: {signed_money(account['day_profit'])} {currency}, {own} against the benchmark's {other}",
         f"Equity {money(account['equity'])}, {in_all} against {other_in_all}, drawdown {account['drawdown']:.1%}",
@@ -59,8 +59,7 @@ def _movers(account: dict[str, Any], count: int) -> Section:
     movers = account["movers"]
     count += len(movers) == count + 1  # a row for the one other would take the same room
     rows = [
-        [each["symbol"], each["name"], _percent(each["change"], ""), signed_money(each["profit"])]
-        for each in movers[:count]
+        [each["symbol"], each["name"], percent(each["change"]), signed_money(each["profit"])] for each in movers[:count]
     ]
     others = round(sum(each["profit"] for each in movers[count:]), 8)
     totals = [(f"{len(movers[count:]):,} others", others)] if movers[count:] else []
@@ -109,10 +108,6 @@ def _totals(trades: Sequence[tuple[str, float]], word: str) -> str:
         if values := [value for each, value in trades if each == side]:
             parts.append(f"{len(values):,} {side}{'s' * (len(values) > 1)} {word} {rough_money(sum(values))}")
     return ", ".join(parts)
-
-
-def _percent(fraction: float | None, unknown: str = "n/a") -> str:
-    return unknown if fraction is None else f"{fraction:+,.2%}"
 
 
 def daily_digest(state_dir: Path) -> str:

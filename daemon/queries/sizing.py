@@ -8,15 +8,13 @@ import math
 from collections.abc import Iterable
 
 from paperdesk.broker.enums import Reason, RequestKind
-from paperdesk.broker.terms import Terms
+from paperdesk.broker.terms import MAX_SLIPPAGE, Terms
 from paperdesk.market.rules import Board
 
 from ...storage.account_record import AccountRecord
 from ...storage.format8.quotes import Quote
 from ...storage.reader import AccountSnapshot
 from ...storage.tables import Position
-
-_MAX_SLIPPAGE = 0.5  # as in the broker
 
 
 class Sizer:
@@ -109,7 +107,7 @@ class Sizer:
         slippage = (terms.slippage or 0.0) / 10_000
         if terms.estimates_slippage:
             slippage = self._estimated_slippage(symbol, self._quotes[symbol], value)
-        return (1 + min(terms.cost_multiplier * slippage, _MAX_SLIPPAGE)) * (1 + terms.cost_multiplier * fees)
+        return (1 + min(terms.cost_multiplier * slippage, MAX_SLIPPAGE)) * (1 + terms.cost_multiplier * fees)
 
     def _estimated_slippage(self, symbol: str, quote: Quote, value: float) -> float:
         board = self._board(symbol)

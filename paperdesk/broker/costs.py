@@ -9,8 +9,7 @@ from ..market.bars import Record
 from ..market.venues import VENUES, Market
 from .accounting import add_money, half_up, round_quantity, round_up
 from .dtypes import compiled
-
-_MAX_SLIPPAGE = 0.5  # so that a sale's price stays positive
+from .terms import MAX_SLIPPAGE
 
 
 class Execution(NamedTuple):
@@ -38,12 +37,12 @@ def with_slippage(account: Record, position: Record, bar: Record, quantity: floa
     if account.spread_multiplier:
         tick = position.tick if price >= 1 else position.tick_below_one
         half_spread = np.fmax(np.float64(bar.half_spread), tick / (2 * price))
-        spread = min(account.spread_multiplier * half_spread, _MAX_SLIPPAGE)
+        spread = min(account.spread_multiplier * half_spread, MAX_SLIPPAGE)
     if account.impact_coefficient and bar.daily_value > 0:
         earlier = position.bought_today if quantity > 0 else position.sold_today
         participation = _root_of_slice(earlier, abs(quantity) * price) / np.sqrt(np.float64(bar.daily_value))
-        impact = min(account.impact_coefficient * bar.volatility * participation, _MAX_SLIPPAGE - spread)
-    slippage = min(account.fixed_slippage, _MAX_SLIPPAGE) + spread + impact
+        impact = min(account.impact_coefficient * bar.volatility * participation, MAX_SLIPPAGE - spread)
+    slippage = min(account.fixed_slippage, MAX_SLIPPAGE) + spread + impact
     return Execution(price * (1 + slippage if quantity > 0 else 1 - slippage), price, spread, impact)
 
 

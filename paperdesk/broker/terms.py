@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..market.panel import Panel
 
 BENCHMARK_CASH = 1e11
+MAX_SLIPPAGE = 0.5  # as a share of the price, so that a sale's price stays positive
 DELISTING_HAIRCUT = 0.55  # what Nasdaq stocks lost after their last quote (Shumway and Warther, 1999)
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]

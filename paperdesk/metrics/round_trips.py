@@ -13,9 +13,8 @@ from ..market.rules import Venue
 from ..market.times import DAY
 
 Entry = tuple[int, str, str, float, float, float, float, str]  # label, symbol, event, quantity, price, fee, cash, cause
-ExDate = Callable[
-    [str, int], int
-]  # takes a symbol and the label of a dividend's payment, and gives that of its ex-date
+# Takes a symbol and the label of a dividend's payment, and returns the label of its ex-date.
+ExDate = Callable[[str, int], int]
 
 MAX_PAYMENT_DELAY = 120 * DAY  # from a dividend's ex-date
 _SMALLEST = 1e-8  # of a quantity, and of an amount in a currency that takes fees in kind

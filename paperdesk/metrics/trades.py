@@ -56,10 +56,15 @@ class Trades:
         """Return a dict of TRADE_COLUMNS for each round trip: first the closed ones, in the order of their closing."""
         return [self._row(trip) for trips in self._selected(EVERYTHING) for trip in trips]
 
+    @property
+    def _break_even(self) -> float:
+        """The size up to which a profit rounds to zero, and so is neither a win nor a loss."""
+        return 0.5 / 10**self.decimals
+
     def _figures(self, closed: list[RoundTrip], still_open: list[RoundTrip], is_whole: bool) -> dict[str, Any]:
-        smallest = 0.5 / 10**self.decimals
-        wins = [trip.profit for trip in closed if trip.profit > smallest]
-        losses = [trip.profit for trip in closed if trip.profit < -smallest]
+        even = self._break_even
+        wins = [trip.profit for trip in closed if trip.profit > even]
+        losses = [trip.profit for trip in closed if trip.profit < -even]
         days = list(map(self._days, closed))
         interest = self.interest if is_whole else 0.0
         return {
@@ -95,10 +100,10 @@ class Trades:
         groups: defaultdict[str, tuple[list[RoundTrip], list[RoundTrip]]] = defaultdict(lambda: ([], []))
         for trip in (*closed, *still_open):
             groups[trip.symbol][trip.closed is None].append(trip)
-        smallest_win = 0.5 / 10**self.decimals
+        even = self._break_even
         rows = []
         for symbol, (ended, running) in groups.items():
-            win_rate = sum(trip.profit > smallest_win for trip in ended) / len(ended) if ended else None
+            win_rate = sum(trip.profit > even for trip in ended) / len(ended) if ended else None
             profits = self._total(ended), self._total(running), self._total(ended + running)
             values = symbol, self.names.get(symbol, ""), len(ended), win_rate, *profits
             rows.append(dict(zip(SYMBOL_COLUMNS, values, strict=True)))

@@ -38,6 +38,11 @@ def short_money(amount: float) -> str:
     return f"{amount:,.0f}" if abs(amount) >= 10_000 else money(amount)
 
 
+def percent(fraction: float | None, unknown: str = "") -> str:
+    """Format a return with its sign, or give the text for one that is `unknown`."""
+    return unknown if fraction is None else f"{fraction:+,.2%}"
+
+
 def quantity(amount: float, signed: bool = False) -> str:
     sign = "+" if signed and amount else ""
     return f"{amount:{sign},.8f}".rstrip("0").rstrip(".")
