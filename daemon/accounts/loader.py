@@ -78,14 +78,16 @@ class AgentLoader:
             cache = load_bars(sorted(dropped))
         self._require_currency(account, spec, cache)
         symbols = () if account.fault else spec.traded_symbols(cache.panel)
+        score_file = None
         if type(agent) is not Agent:
             if symbols:
                 guarded(lambda: agent.prepare(cache.want.market, cache.want.interval, symbols))
             self._failed_version_id = version.id
             guarded(partial(_try_attributes, agent))
+            score_file = guarded(lambda: agent.score_file)
             self._failed_version_id = None
         scores = None
-        if score_file := guarded(lambda: agent.score_file):
+        if score_file:
             scores = ScoreFollower(score_file, cache.want)
             scores.refresh(cache.panel)
         return LoadedAgent(spec, agent, cache, symbols, self._asker(account, agent), scores)
