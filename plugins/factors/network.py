@@ -17,7 +17,7 @@ from .params import FactorsParams
 _BATCH_SIZE, _MIN_BATCH_SIZE = 1_024, 64
 _MIN_STEPS = 500  # which are taken even after the deadline, since fewer leave the network nearly random
 _LEARNING_RATE = 0.002
-_AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 4  # fewer examples are regularised more, in proportion
+_AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 2.5  # fewer examples are regularised more, in proportion
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
 
 
