@@ -79,9 +79,6 @@ class RecordedAccount:
         rows = self._select(columns, "entry", "AND bar > ? AND bar <= ? ORDER BY bar, id", after, until)
         return list(map(JournalRow._make, rows))
 
-    def fill_bars(self) -> list[int]:
-        return [bar for (bar,) in self._select("bar", "entry", "AND event = 'trade' AND quantity != 0")]
-
     def applied_commands(self) -> list[tuple[int, str]]:
         """Return (bar, action) for each applied pause, resume or flatten, oldest first. It preceded that bar's step."""
         return self._select("applied_before, action", "command", "AND applied_before NOTNULL ORDER BY id")

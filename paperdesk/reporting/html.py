@@ -60,5 +60,5 @@ def chart_html(chart: go.Figure) -> str:
 
 def write_symbols_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table as CSV, with an apostrophe before any symbol that a spreadsheet would not keep as text."""
-    symbols = table["symbol"].astype(str).map(as_text)
+    symbols = table["symbol"].astype(str).map(as_text, na_action="ignore")
     table.assign(symbol=symbols).to_csv(path, index=False, float_format="%.15g")

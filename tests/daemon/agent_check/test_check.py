@@ -99,7 +99,7 @@ def test_it_takes_the_users_data_and_model(cli):
 
 
 def test_another_future_keeps_the_past_and_turns_the_next_move():
-    panel = simulated_markets("us", None, [], None, None)[0].load(("VIX",), True, ())
+    panel = simulated_markets("us", None, [], None, None)[0].load(("VIX",), True, (), ())
     row = len(panel) - 20
     other = with_other_future(panel, row)
     assert other[: row + 1].fingerprint() == panel[: row + 1].fingerprint()

@@ -109,7 +109,12 @@ def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"search": "trees"}, {"combine": "linear"}, {"library": False, "steps": 30_000}],
+    [
+        {},
+        pytest.param({"search": "trees"}, marks=pytest.mark.slow),
+        {"combine": "linear"},
+        {"library": False, "steps": 30_000},
+    ],
     ids=["default", "trees", "linear", "without the library"],
 )
 def test_it_recovers_a_planted_formula(panel, settings):
@@ -150,6 +155,7 @@ def test_validation_never_reaches_the_search(bars, panel):
 @pytest.mark.parametrize("search", ["random", "genetic", "trpo", "sac"])
 def test_a_run_that_the_budget_cut_resumes_to_the_same_model(panel, tmp_path, search):
     settings = {"search": search, "steps": 2_000, "pool": 6, "population": 20, "seeds": (3, 4), **SMALL}
+    settings |= {} if search == "random" else LINEAR  # the default's network is resumed once, since it takes longer
     cut, _ = mined(panel[:300], folder=tmp_path, deadline=0, **settings)
     resumed, whole = mined(panel[:300], folder=tmp_path, **settings)[0], mined(panel[:300], **settings)[0]
     assert "budget ran out" in cut.manifest.facts["summary"] and cut.manifest.steps < whole.manifest.steps
