@@ -40,6 +40,7 @@ def test_the_manuals_learner_trains_trades_and_explains_itself(cli, ridge):
     assert set(cli("why one --at 2020-01-02 --json").json["because"]["forecast"]) == {"SIMA", "SIMB", "SIMC", "SIMD"}
 
 
+@pytest.mark.slow
 def test_the_manuals_learner_is_evaluated_tuned_and_retrained(cli, ridge):
     assert cli(f"evaluate {ridge} {DATA} --seeds 1 --folds 2 --json").json["verdict"] == "skill"
     assert cli(f"evaluate {ridge} {DATA} --to 2016-04-30 --json").json["verdict"] == "too little data"

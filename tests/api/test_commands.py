@@ -50,6 +50,7 @@ def history(cli):
     return api.load("data", "us")
 
 
+@pytest.mark.slow
 def test_a_desk_gives_what_its_commands_print(cli, history):
     trend = 'agent = "sma-cross", market = "us", params = { fast = 2, slow = 5 }'
     configure(trend=trend, **{f'"{MARKUP}"': 'agent = "hold", market = "us"'})

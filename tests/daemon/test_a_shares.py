@@ -78,6 +78,7 @@ def test_init_with_symbols_trades_those(cli):
     assert (account.agent, account.symbols, account.universe) == ("momentum", (MOUTAI, BANK), None)
 
 
+@pytest.mark.slow
 def test_the_starter_config_mines_factors_on_each_days_members_and_trades_them(cli, web, set_clock):
     set_clock("2024-06-03 12:00")
     days, random = sessions("2022-06-01", "2024-06-03"), np.random.default_rng(0)

@@ -95,6 +95,7 @@ print(json.dumps(supervise(work, threading.Event())))
 """
 
 
+@pytest.mark.slow
 def test_each_death_is_traced_to_its_cause_while_another_agent_works(cli):
     words = {
         "overflow": "SIGSEGV",

@@ -101,6 +101,7 @@ def test_a_feed_need_not_return_later_bars_even_across_a_gap(cli, monkeypatch, m
     assert_same_books(cli, "one", "random --data data --market us --from 2016-01-11 --to 2016-03-01")
 
 
+@pytest.mark.slow
 def test_daily_learning_survives_a_restart(cli):
     save(bars_of(reverting_pair(0, 500)[0], "2015-01-01"))
     preset = "--set preset=paper --set macro=[] --set windows=[30] --set rounds=1 --set prioritised=true"

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("forked")
 FETCH = "data fetch simulated --market us --symbols SIMA,SIMB,SIMC,SIMD --set pattern=echoes --set strength=0.6"
 
 
+@pytest.mark.slow
 def test_by_default_each_new_model_takes_over_unless_it_is_broken_or_clearly_worse(cli, monkeypatch):
     configure_echo("retrain.every_days = 30", flips_on="2030-01-01")
     slopes = {"2022-03-04": math.nan, "2022-04-04": 0, "2022-05-03": -1}

@@ -72,6 +72,7 @@ def start(cli, web):
         daemon.wait()
 
 
+@pytest.mark.slow
 def test_it_trades_through_an_outage_and_a_kill_and_its_record_replays(cli, web, start):
     Path("config.toml").write_text(CONFIG)
     web.bars["BTC/USDT", 1], web.bars["600519.SH", DAY] = ticking("crypto", 1), ticking("cn", DAY, 30)

@@ -44,6 +44,7 @@ def test_a_failed_first_training_is_named_and_holds_up_only_its_account(cli, tro
     assert cli("status --json").json["accounts"]["sound"]["last_bar"] == "2022-01-07"
 
 
+@pytest.mark.slow
 def test_trainings_take_turns_in_the_order_of_their_requests(cli):
     configure_echo(account_table("two", "echo.py:Echo") + account_table("three", "echo.py:Echo"))
     Path("trouble").write_text("held")

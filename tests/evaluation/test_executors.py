@@ -65,6 +65,7 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_although_a_worker_is_lost(desk, cluster):
     expected = desk(f"evaluate {FOLLOWER} --json").json
     assert figures(desk(f"evaluate {FOLLOWER} --json --cluster {cluster} {killing()}").json) == figures(expected)

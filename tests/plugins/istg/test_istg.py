@@ -38,6 +38,7 @@ def test_it_earns_most_of_what_a_rule_that_knows_the_trends_earns(shape, symbols
     assert not model.manifest.facts["warning"]
 
 
+@pytest.mark.slow
 def test_on_noise_it_shows_no_skill():
     params, model = trained(planted("noise", 0, 1_000, 10, 25, 0))
     gains = [log_return(Istg(params, model), planted("noise", seed, 400, 10, 25, 0)) for seed in range(1, 7)]

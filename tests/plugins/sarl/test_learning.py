@@ -29,6 +29,7 @@ def test_it_earns_most_of_what_the_telling_words_are_worth(market):
     assert log_return(unseen(trained(panel, (0, 1, 2), steps=250), panel)) > 0.8 * worth
 
 
+@pytest.mark.slow
 def test_shuffled_headlines_give_no_skill():
     panel = planted(shuffled=True)
     model = trained(panel, folds=3, steps=250)

@@ -100,6 +100,7 @@ def test_results_are_never_mixed_or_overwritten(cli, twins):
     assert (failed.code, list(report["failures"]), report["finished"]) == (1, ["agents/default"], 2)
 
 
+@pytest.mark.slow
 def test_istg(cli):
     fetch(cli, "cn", f"{stocks(5)} --from 2016-01-01 --to 2018-02-28 --set pattern=trends")
     tiny = "accounts=4 episode=10 batch=8 rounds=1 warm_up=2 channels=[2,2,2] hidden=[4] memory=100"
@@ -145,6 +146,7 @@ def test_factors(cli):
     assert row(report, "pairings", search="sac", encoder="gru")["rank_ic"] == pool["rank_ic"]
 
 
+@pytest.mark.slow
 def test_sarl(cli):
     fetch(cli, "us", "--symbols AAA,BBB,CCC --from 2017-01-01 --to 2018-12-31")
     tiny = "steps=5 folds=2 classifier_steps=2 hidden=4 batch=16 online_steps=0"
