@@ -17,7 +17,7 @@ from .simd import CANCELLED
 ADJUSTMENTS = {**dict.fromkeys(PRICE_FEATURES, 1), "volume": -1}
 INDUSTRIES = "industries"  # listed among a panel's features if IndNeutralize can work on it
 
-_MAX_COPIED_CELLS = 5_000_000
+_MAX_COPIED_CELLS = 2_500_000
 _CELLS_AT_ONCE = 16_000  # so that the bars stay in the CPU cache while several of their fields are read
 
 

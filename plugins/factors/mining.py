@@ -16,7 +16,7 @@ from .search import GeneticSearch, RandomSearch, from_json_array, to_json_array
 _MAX_CORRELATION = 0.99
 _MIN_VARIANCE = 0.25  # a formula with less is missing, or constant, for most stocks
 _UNFINISHED_REWARD = -1.0
-_MAX_BATCH_CELLS = 12_000_000  # formulas × days × stocks computed at once, which bounds the memory of a round
+_MAX_BATCH_CELLS = 8_000_000  # formulas × days × stocks computed at once, which bounds the memory of a round
 
 
 class Pool:

@@ -93,9 +93,7 @@ class _Trainer:
             # Each seed is fitted twice, and a fit takes about half as long as the baseline did with its examples.
             # Where no baseline was timed, half of the time that is left is kept for the fits.
             end = end - (now - began) * (len(self._training.seeds) + 1) if fits_baseline else (now + end) / 2
-        pools = [self._mine(seed, deadline) for seed, deadline in self._turns(end)]
-        self.samples.train.exposures.release()
-        return pools
+        return [self._mine(seed, deadline) for seed, deadline in self._turns(end)]
 
     def _subtract_baseline(self) -> None:
         """Take out of the miner's labels what the fixed formulas predict, so that it searches for what they miss."""
@@ -130,6 +128,7 @@ class _Trainer:
             self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
             round_seconds = time.monotonic() - began
         self._checkpointer.save(snapshot())
+        self.samples.train.exposures.release()
         self._is_cut_short |= miner.steps < params.steps
         weights = zip(miner.pool.formulas, miner.pool.weights.tolist(), strict=True)
         return _Mined(dict(weights), miner.steps, len(miner.tried))
