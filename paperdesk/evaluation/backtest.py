@@ -17,7 +17,6 @@ from ..broker.terms import Terms
 from ..display import Displayed, TextTable
 from ..errors import agent_errors, join_names
 from ..learning.training import Progress
-from ..market.feature_cache import FeatureCache
 from ..market.panel import Panel
 from ..market.times import day_date
 from ..market.venues import currency_of
@@ -334,7 +333,6 @@ def run_backtest(
     needs_cost_free = model and terms.costs == "market"
     replay_count = len(single_seeds) + (2 if needs_cost_free else 1)
     numbers = count()
-    shared_features = FeatureCache()
 
     def run(agent: Agent, terms: Terms, remark: str = "") -> Replay:
         number = next(numbers)
@@ -342,8 +340,7 @@ def run_backtest(
         def report(share: float) -> None:
             progress(int(1_000 * (number + share)), 1_000 * replay_count, remark)
 
-        with shared_features.in_use():
-            return replay(agent, panel, terms, first, last, check=not number, progress=report)
+        return replay(agent, panel, terms, first, last, check=not number, progress=report)
 
     compared = benchmark.measure(panel, panel.rows(first, last), terms)  # first, since it may be refused
     with agent_errors(name):
