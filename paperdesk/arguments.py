@@ -42,7 +42,7 @@ def as_span(first: Day, last: Day) -> tuple[date | None, date | None]:
 
 
 def as_dates(first: Day, last: Day) -> tuple[date | None, date | None]:
-    """Return a span for work that takes only whole days."""
+    """Return the first and last dates, or raise InputError if either has a time of day."""
     span = as_span(first, last)
     for end in span:
         if ":" in str(end):

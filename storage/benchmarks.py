@@ -94,7 +94,7 @@ def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[st
 
 
 def benchmark_of(version: SettingsVersion) -> ChosenBenchmark:
-    """Return a version's benchmark. The default, which holds all the account's symbols, has an empty name."""
+    """Return the benchmark in a version of an account's settings. The default, holding all symbols, has no name."""
     config = version.config
     if symbol := config.get("benchmark"):
         return ChosenBenchmark.stored_in(config) or ChosenBenchmark("hold", canonical_symbol(symbol, config["market"]))

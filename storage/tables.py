@@ -272,7 +272,7 @@ class StoredOrder(SQLModel, table=True):
 
 
 class OrderDigest(SQLModel, table=True):
-    """The checksum of an account's waiting orders after a step that placed or changed any. Its hash covers this row."""
+    """The checksum of an account's waiting orders after a step that changed any. The step's hash covers this row."""
 
     __table_args__ = _CLUSTERED
     account_id: int = _account()

@@ -18,7 +18,7 @@ _UNINVESTED = 0.01  # of equity; an account that lacks more is not fully investe
 
 
 class Plan(NamedTuple):
-    """The orders of one rebalance, with the problem that they solve and the prices of its limits."""
+    """The orders of one rebalance, with the optimisation problem that they solve and its dual variables, `prices`."""
 
     orders: np.ndarray  # quantities
     trades: np.ndarray  # the same as shares of equity
