@@ -10,7 +10,7 @@ from ..output import plain, table
 def render_study(report: Report) -> RenderableType:
     parts: list[RenderableType] = [plain(report.title, "bold"), *map(plain, report.remarks()), Text()]
     for spec, frame in report.tables.items():
-        shown = as_text(frame, [*spec.labels, *spec.brief])
+        shown = as_text(spec, frame, [*spec.labels, *spec.brief])
         if headings := list(shown.columns):
             left = max(len(spec.labels), 1)
             parts += [plain(spec.title, "bold"), table(headings[:left], headings[left:], shown.to_numpy().tolist())]

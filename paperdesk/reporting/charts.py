@@ -19,6 +19,7 @@ OWN_COLOUR, BENCHMARK_COLOUR, LOSS_COLOUR = "#0b69a3", "#9aa5b1", "#cb6e17"
 MAX_POINTS = 4_000
 LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 _FURTHER_COLOURS = (LOSS_COLOUR, "#3f9142", "#8662c7", "#b44d8c", "#2cb1bc", "#8d6e4b")
+LINE_COLOURS = (OWN_COLOUR, *_FURTHER_COLOURS)
 
 _BAND_POINTS = 50
 _IC_SMOOTHING = 6  # months
@@ -58,7 +59,7 @@ def equity_chart(
 def price_chart(closes: pd.DataFrame) -> go.Figure:
     """Plot each column of closes over its first one, on a logarithmic scale."""
     growth = closes / closes.bfill().iloc[0]
-    lines = zip(growth.items(), cycle((OWN_COLOUR, *_FURTHER_COLOURS)), strict=False)
+    lines = zip(growth.items(), cycle(LINE_COLOURS), strict=False)
     chart = go.Figure([line(values, str(symbol), colour) for (symbol, values), colour in lines])
     chart.update_yaxes(title="Adjusted close, from 1", type="log", minorloglabels="complete")
     return chart.update_layout(height=420, legend=LEGEND, showlegend=True, hovermode="x")

@@ -1,6 +1,8 @@
 """The main chart of each kind of result, which its page shows and its `plot()` returns."""
 
+from collections.abc import Iterable, Mapping
 from html import escape
+from itertools import cycle, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +11,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..evaluation.folds import MARKET
-from .charts import BENCHMARK_COLOUR, LEGEND, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart
+from .charts import BENCHMARK_COLOUR, LEGEND, LINE_COLOURS, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart
 
 if TYPE_CHECKING:
     from ..evaluation.backtest import BacktestResult
@@ -52,14 +54,26 @@ def evaluation_chart(evaluation: "Evaluation") -> go.Figure:
 
 def training_chart(curves: pd.DataFrame) -> go.Figure:
     """Plot each column of a training's curves against its `step`, with a line for each `seed`."""
-    curves = curves.dropna(axis="columns", how="all")
-    names = list(curves.columns.difference(["step", "seed"], sort=False))
+    seeds = {f"seed {seed}": steps for seed, steps in curves.groupby("seed")}
+    return _curves_chart(seeds, repeat(OWN_COLOUR)).update_layout(showlegend=False)
+
+
+def trainings_chart(trainings: Mapping[str, pd.DataFrame]) -> go.Figure:
+    """Plot the curves of several trainings, by name, with a line for the mean of each one's seeds."""
+    means = {name: pd.DataFrame(curves.groupby("step", as_index=False).mean()) for name, curves in trainings.items()}
+    return _curves_chart(means, cycle(LINE_COLOURS)).update_layout(legend=LEGEND)
+
+
+def _curves_chart(lines: Mapping[str, pd.DataFrame], colours: Iterable[str]) -> go.Figure:
+    """Plot each table's columns against its `step`, smoothed, with a row of the chart for each column."""
+    known = pd.concat(lines.values()).dropna(axis="columns", how="all")
+    names = list(known.columns.difference(["step", "seed"], sort=False))
     chart = make_subplots(len(names), 1, shared_xaxes=True, vertical_spacing=0.03)
-    for seed, steps in curves.groupby("seed"):
+    for (label, steps), colour in zip(lines.items(), colours, strict=False):
         means = pd.DataFrame(steps.groupby(np.arange(len(steps)) * _CURVE_POINTS // len(steps)).mean())
+        style = {"name": escape(label), "legendgroup": label, "line": {"color": colour, "width": 1}}
         for row, name in enumerate(names, start=1):
-            line = {"color": OWN_COLOUR, "width": 1}
-            chart.add_scatter(x=means["step"], y=means[name], name=f"seed {seed}", line=line, row=row, col=1)
+            chart.add_scatter(x=means["step"], y=means[name], showlegend=row == 1, row=row, col=1, **style)
             tick_format = ".1%" if name == "return" else ""
             chart.update_yaxes(title=_CURVE_TITLES.get(name, name), tickformat=tick_format, row=row)
-    return chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names), showlegend=False)
+    return chart.update_xaxes(title="Step", row=len(names)).update_layout(height=220 * len(names))

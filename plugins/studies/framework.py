@@ -23,9 +23,9 @@ from paperdesk.evaluation.run_summary import Returns, RunSummary, traded_returns
 from paperdesk.fileio import locked_folder, write_atomically
 from paperdesk.history import History
 from paperdesk.learning.model import MANIFEST, Model
-from paperdesk.learning.training import Progress
+from paperdesk.learning.training import CURVES, Progress
 from paperdesk.market.times import day_date
-from paperdesk.metrics.performance import Performance
+from paperdesk.metrics.performance import Metric, Performance
 from paperdesk.provenance import agent_fingerprint, release_fingerprint
 
 Choice = TypeVar("Choice")
@@ -34,12 +34,16 @@ PAPER: dict[str, Any] = {"preset": "paper"}
 
 
 class ExperimentResult(BaseModel):
-    """The table rows, returns, notes and chart that a finished experiment stores."""
+    """The table rows, returns, notes and charts that a finished experiment stores."""
 
     rows: list[dict[str, Any]]
     returns: dict[str, Returns] = {}  # by period: "own", "held" and perhaps "cost_free"
     notes: list[str] = []
-    picture: str = ""  # a plotly figure, as JSON
+    pictures: dict[str, str] = {}  # plotly figures as JSON, by title
+
+    def with_picture(self, title: str, chart: go.Figure) -> Self:
+        """Return a copy that also has this chart, which the report shows below the experiment's table."""
+        return self.model_copy(update={"pictures": self.pictures | {title: str(chart.to_json())}})
 
     @classmethod
     def of(cls, backtest: BacktestResult, **extra: Any) -> Self:
@@ -87,6 +91,7 @@ class Table:
     brief: tuple[str, ...]  # the further columns that a terminal has room for
     curves_by: tuple[str, ...] | None = None  # the labels whose values each get an equity chart; None draws none
     chart: Callable[[pd.DataFrame], go.Figure] | None = None
+    columns: Mapping[str, Metric] = field(default_factory=dict, compare=False)  # headings and formats of its own
 
     def run(self, *labels: object, work: Callable[[], ExperimentResult]) -> "Experiment":
         """Return an experiment that adds the rows from `work` to this table, under the given label values."""
@@ -264,6 +269,10 @@ class StudyContext:
             self.agent, self.history, split.first, split.train_to, params={**effort, **self.params, **variant},
             terms=terms, validate_from=split.validate_from, seeds=seeds, out=folder, progress=self.progress,
         )  # fmt: skip
+
+    def curves(self, name: str) -> pd.DataFrame:
+        """Return the training curves of the model called `name`, with a row for each step and seed."""
+        return pd.read_csv(self.store.model(name) / CURVES)
 
     def test(self, tested: Model | str, span: tuple[date, date] | None = None, **options: Any) -> BacktestResult:
         """Backtest a trained model, or a baseline given by its name, on the test dates or on `span`."""

@@ -63,7 +63,7 @@ def _trade(context: StudyContext, name: str, variant: Settings, keeps_chart: boo
     result = ExperimentResult.of(backtest)
     for finding in backtest.findings:
         if keeps_chart and finding.chart:
-            result.picture = str(finding.chart().to_json())
+            result = result.with_picture(f"{name}: {finding.title}", finding.chart())
     return result
 
 

@@ -98,7 +98,7 @@ class Report(Displayed):
         return f"{len(self.finished)} of {self.planned} runs finished, in the tables {names}"
 
     def _tables(self) -> list[TextTable]:
-        shown = (as_text(frame, [*table.labels, *table.brief]) for table, frame in self.tables.items())
+        shown = (as_text(table, frame, [*table.labels, *table.brief]) for table, frame in self.tables.items())
         return [TextTable(list(frame.columns), frame.to_numpy().tolist()) for frame in shown]
 
     def notes(self, table: Table) -> list[str]:
@@ -143,14 +143,14 @@ class Report(Displayed):
                 curves.setdefault(self.context.benchmark or "buy and hold", growth["held"])
         for title, curves in groups.items():
             yield heading(title, 3) + chart_html(equity_chart(curves, "1 at the start", _CURVE_POINTS))
-        for run, result in finished:
-            if result.picture:
-                yield heading(run.name, 3) + chart_html(Figure(plotly.io.from_json(result.picture)))
+        for _, result in finished:
+            for title, picture in result.pictures.items():
+                yield heading(title, 3) + chart_html(Figure(plotly.io.from_json(picture)))
 
 
 def _dense_table_html(table: Table, frame: pd.DataFrame) -> str:
     shown = [key for key in frame.columns if key in table.brief or key not in _ONLY_IN_CSV]
-    unbroken = as_text(frame, shown).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", regex=True)
+    unbroken = as_text(table, frame, shown).replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", regex=True)
     return table_html(unbroken).replace('class="dataframe"', 'class="dense"', 1)
 
 
@@ -163,18 +163,19 @@ def pivot_heat_map(frame: pd.DataFrame, across: str, down: str, value: str, patt
     return chart.update_layout(xaxis_title=across.capitalize(), yaxis_title=down.capitalize(), height=320)
 
 
-def as_text(frame: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """Return the table, or the given columns of it, with labels for headings and formatted text for values."""
-    shown = [key for key in columns or frame.columns if key in frame and not key.endswith("_std")]
-    rows = [[_cell(row, key) for key in shown] for row in frame.to_dict("records")]
-    return pd.DataFrame(rows, columns=[_COLUMNS[key].label if key in _COLUMNS else key.capitalize() for key in shown])
+def as_text(table: Table, frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """Return the given columns of a table's rows, with labels for headings and formatted text for values."""
+    metrics = _COLUMNS | dict(table.columns)
+    shown = [key for key in columns if key in frame and not key.endswith("_std")]
+    rows = [[_cell(row, key, metrics.get(key)) for key in shown] for row in frame.to_dict("records")]
+    return pd.DataFrame(rows, columns=[metrics[key].label if key in metrics else key.capitalize() for key in shown])
 
 
-def _cell(row: dict[str, Any], key: str) -> str:
+def _cell(row: dict[str, Any], key: str, metric: Metric | None) -> str:
     if pd.isna(row[key]):
         return ""
-    if key not in _COLUMNS:
+    if metric is None:
         return str(row[key])
     if key.endswith("_mean"):
-        return _COLUMNS[key].format_spread(row[key], row[key.removesuffix("mean") + "std"])
-    return _COLUMNS[key].format(row[key])
+        return metric.format_spread(row[key], row[key.removesuffix("mean") + "std"])
+    return metric.format(row[key])
