@@ -9,6 +9,7 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from paperdesk.errors import describe_exception
+from paperdesk.threads import THREAD_NAME
 
 from ..supervision.leaks import LeakMeter
 from ..supervision.protocol import LOAD, REPLAY, STEP, Fault, FaultKey, Link, PluginCall, Slot
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 _IMPORT_SECONDS = 30.0
 _MAX_CAUSE_LENGTH = 1_000
-_LIBRARY_THREADS = "formulas"  # this pool serves every account, whichever one's call happens to start it
 
 
 class AgentFault(Exception):
@@ -148,7 +148,8 @@ class PluginGuard:
         # The standard library has no hook for the start of a thread that also tells who started it.
         def start_as_plugins_own(thread: threading.Thread) -> None:
             slot = getattr(self._local, "slot", None)
-            if slot and slot.call and not thread.name.startswith(_LIBRARY_THREADS):
+            # The library's pool serves every account, whichever one's call happens to start it.
+            if slot and slot.call and not thread.name.startswith(THREAD_NAME):
                 thread.run = self._as_plugins_own(thread.run, slot.call)
             start(thread)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..market.industries import NO_INDUSTRY, Industries
 from ..market.panel import Panel
+from ..threads import in_threads, shares
 from .ranks import percentiles, z_scores
 from .simd import CANCELLED, kernel
-from .threads import in_threads, shares
 
 CROSS_SECTIONS = ("Rank", "Scale", "ZScore", "Demean", "IndNeutralize")
 

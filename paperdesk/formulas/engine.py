@@ -1,4 +1,4 @@
-"""Computes formulas over a panel, in float64, on as many threads as `NUMBA_NUM_THREADS` allows.
+"""Computes formulas over a panel, in float64, on all the cores that the process may use.
 
 A value has the same bits wherever the data begins, and whichever other rows, symbols and formulas are computed with it.
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..threads import in_threads, shares
 from . import interpreter
 from .features import ADJUSTMENTS, Actions
 from .interpreter import INSTRUCTION, READ, WRITE
@@ -13,7 +14,6 @@ from .operators import KERNELS, STRICT_KERNELS, bars_back, is_cross_sectional
 from .rolling_statistics import MERGEABLE
 from .simd import SCRATCH_ROWS, address_of
 from .simd_layout import SimdLayout
-from .threads import in_threads, shares
 
 
 class ByRow(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
+from ..threads import in_threads
 from .simd import FLAT, kernel
-from .threads import in_threads
 
 MIN_STOCKS = 5
 

@@ -11,10 +11,10 @@ from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
 from paperdesk.formulas.requirements import require_tradable
-from paperdesk.formulas.threads import in_threads
 from paperdesk.learning.training import TooLittleData, Training
 from paperdesk.market.tradability import tradable
 from paperdesk.memory import release_memory
+from paperdesk.threads import in_threads
 
 from .labels import Labels
 from .params import FactorsParams

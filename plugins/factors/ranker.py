@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from paperdesk import InputError, Panel
 from paperdesk.formulas.features import features_of, require_features
 from paperdesk.formulas.parser import parse
-from paperdesk.formulas.threads import in_threads
 from paperdesk.learning.model import WEIGHTS_MISMATCH, Model
 from paperdesk.market.sizes import SIZE_FIELDS
+from paperdesk.threads import in_threads
 
 from .examples import Examples
 from .features import Exposures, as_computed

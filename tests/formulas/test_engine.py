@@ -180,7 +180,7 @@ def test_a_value_has_the_same_bits_however_it_is_asked_for(lenient, monkeypatch)
     monkeypatch.setattr(simd_layout, "_TILE_SYMBOLS", 32)
     monkeypatch.setattr(engine, "_MAX_STAGED_CELLS", 20_000)
     monkeypatch.setattr("paperdesk.formulas.features._MAX_COPIED_CELLS", 0)
-    monkeypatch.setattr("paperdesk.formulas.threads.THREADS", 2)
+    monkeypatch.setattr("paperdesk.threads.thread_count", lambda: 2)
     for rows in (np.arange(3, 330, 5), np.arange(40, 300), np.array([0, 1, 9, 200, 202, 329])):
         wanted = (panel.bars["close"][rows] > 0) & (generator.random((len(rows), len(panel.symbols))) < 0.8)
         wanted[:, 7] = False
