@@ -128,16 +128,6 @@ def adam_step(params: Tensors, grads: Tensors, means: Tensors, squares: Tensors,
     )  # fmt: skip
 
 
-def choose_device(name: str) -> torch.device:
-    """Return the torch device that `--device` names, where "auto" prefers a GPU. Raise InputError if it is absent."""
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.zeros(1, device=name).cpu().to(name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"--device {name}: torch finds no such device here. Use auto or cpu.") from None
-
-
 class Convolutions(nn.Module):
     """Convolutional layers, with "same" padding and ReLU, from seeds × batch × height × width × channels to features.
 

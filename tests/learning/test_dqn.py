@@ -8,6 +8,7 @@ import safetensors.numpy
 import torch
 
 from paperdesk import InputError
+from paperdesk.learning.device import choose_device
 from paperdesk.learning.dqn.learner import DQN, VectorEnv
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.train import fit
@@ -18,7 +19,6 @@ from paperdesk.learning.networks import (
     Dropout,
     QNetwork,
     StackedLinear,
-    choose_device,
     generators_for,
 )
 from paperdesk.learning.settings import DQNSettings
@@ -225,4 +225,4 @@ def test_dropout_acts_only_while_learning():
 
 def test_a_missing_device_is_refused():
     with pytest.raises(InputError, match="--device cuda:99"):
-        choose_device("cuda:99")
+        choose_device("cuda:99", 1, 1)

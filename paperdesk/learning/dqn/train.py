@@ -10,7 +10,8 @@ from numba import njit
 from torch import nn
 
 from ..checkpoint import STOPPED_EARLY, EarlyStopping
-from ..networks import Dropout, choose_device
+from ..device import choose_device
+from ..networks import Dropout
 from ..settings import DQNSettings
 from ..training import OUT_OF_TIME, Training, divergence_error
 from .learner import DQN, VectorEnv
@@ -71,7 +72,9 @@ def fit(
     `prefill` may fill the replay buffer first. A round's randomness depends only on its number and the seed, so a
     resumed run equals an unbroken one.
     """
-    learner = DQN(network, environment, settings, choose_device(training.device))
+    work = settings.batch * sum(weights.numel() for weights in network.parameters())
+    updates = _total_rounds(settings, environment.length, 0) * environment.length * settings.updates
+    learner = DQN(network, environment, settings, choose_device(training.device, work, updates))
     run = _RunState(learner)
     checkpointer = training.checkpointer(settings)
     if checkpointer.arrays:
