@@ -120,6 +120,7 @@ def study(
     test_from: Day = None,
     seeds: int | None = None,
     folds: int | None = None,
+    trials: int | None = None,
     params: Params = None,
     benchmark: str | None = None,
     only: Names = None,
@@ -135,7 +136,7 @@ def study(
             raise InputError(f"There is no {kind} {value!r}. {suggest(str(value), choices)}")
     start, end = as_dates(first, last)
     split = DateSplit(start, as_day(validate_from), as_day(train_to), as_day(test_from), end)
-    overrides = {"seeds": seeds, "folds": folds, "params": dict(params or {}), "benchmark": benchmark}
+    overrides = {"seeds": seeds, "folds": folds, "trials": trials, "params": dict(params or {}), "benchmark": benchmark}
     plan, context = prepare_study(agent, checked_history(history), split, size, as_path(out), **overrides)
     return run_study(plan, context, as_names(only), progress, say)
 

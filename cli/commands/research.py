@@ -134,6 +134,7 @@ def study(
     last: opt.Last = None,
     seeds: Annotated[int | None, Option(min=1, max=256, help="For each model, instead of the size's.")] = None,
     folds: Annotated[int | None, Option(min=1, max=100, help="For the verdict, instead of the size's.")] = None,
+    trials: Annotated[int | None, Option(min=1, max=1_000, help="For each of minute's searches, likewise.")] = None,
     params: opt.Params = None,
     benchmark: Annotated[
         str | None, Option(metavar="NAME", help="A symbol, a series such as CSI500, or equal.")
@@ -143,7 +144,8 @@ def study(
 ) -> None:
     """Run the experiments of an agent's source again on your data, and write their tables and figures."""
     start, end = parse_span(first, last)
-    overrides = {"seeds": seeds, "folds": folds, "params": parse_assignments(params, "--set"), "benchmark": benchmark}
+    overrides = {"seeds": seeds, "folds": folds, "trials": trials, "benchmark": benchmark}
+    assignments = parse_assignments(params, "--set")
     borders = {
         "validate_from": parse_date(validate_from, "--validate-from"),
         "train_to": parse_date(train_to, "--train-to"),
@@ -156,6 +158,7 @@ def study(
 
     history = api.load(data, market, parse_symbols(symbols), universe)
     options: dict[str, Any] = {"size": size, "only": only, "say": print_note, **overrides, **borders}
+    options["params"] = assignments
     with resumable_progress("Runs") as progress:
         if sys.stderr.isatty():  # off a terminal, the line that each run ends with is enough
             options["progress"] = progress

@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..evaluation.folds import MARKET
+from ..metrics.returns import drawdowns
 from .charts import BENCHMARK_COLOUR, LEGEND, LINE_COLOURS, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart
 
 if TYPE_CHECKING:
@@ -28,18 +29,23 @@ def backtest_chart(backtest: "BacktestResult") -> go.Figure:
 
 
 def spread_chart(result: "PerSymbolResult") -> go.Figure:
-    chart = go.Figure()
+    """Plot the return and the drawdown over the symbols, each as a mean within a band of one deviation."""
+    chart = make_subplots(2, 1, shared_xaxes=True, row_heights=[0.65, 0.35], vertical_spacing=0.05)
     groups = ("buy and hold", result.held, BENCHMARK_COLOUR), (result.agent, result.own, OWN_COLOUR)
     for name, accounts, colour in groups:
-        rows = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
-        times = result.panel.clock["time"][rows].astype("datetime64[s]")
-        mean, deviation = accounts.returns[rows].mean(axis=1), accounts.returns[rows].std(axis=1)
-        outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
-        style = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
-        chart.add_scatter(x=np.append(times, times[::-1]), y=outline, showlegend=False, legendgroup=name, **style)
-        chart.add_scatter(x=times, y=mean, name=escape(name), legendgroup=name, mode="lines", line_color=colour)
-    chart.update_yaxes(title="Return: the mean ± the deviation over the symbols", tickformat=".0%")
-    return chart.update_layout(height=480, legend=LEGEND, hovermode="x")
+        bars = downsample_minmax(accounts.returns.mean(axis=1), MAX_POINTS)
+        times = result.panel.clock["time"][bars].astype("datetime64[s]")
+        band = {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "mode": "none", "hoverinfo": "skip"}
+        line = {"name": escape(name), "mode": "lines", "line_color": colour}
+        for row, values in enumerate((accounts.returns, -drawdowns(1 + accounts.returns)), start=1):
+            mean, deviation = values[bars].mean(axis=1), values[bars].std(axis=1)
+            outline = np.concatenate([mean + deviation, (mean - deviation)[::-1]])
+            place = {"legendgroup": name, "row": row, "col": 1}
+            chart.add_scatter(x=np.append(times, times[::-1]), y=outline, showlegend=False, **band, **place)
+            chart.add_scatter(x=times, y=mean, showlegend=row == 1, **line, **place)
+    chart.update_yaxes(title="Return: the mean ± the deviation", tickformat=".0%", row=1)
+    chart.update_yaxes(title="Drawdown, likewise", tickformat=".0%", row=2)
+    return chart.update_layout(height=600, legend=LEGEND, hovermode="x")
 
 
 def evaluation_chart(evaluation: "Evaluation") -> go.Figure:

@@ -61,7 +61,7 @@ class ScoredPool:
 
 
 def pool_figures(evaluator: FactorEvaluator, model: Model) -> dict[str, Any]:
-    """Return the figures of a mined pool over an evaluator's span, with its `tried` and its `seeds`."""
+    """Return the figures of a mined pool over an evaluator's span, with its `tried`, `seeds` and `members`."""
     pool = ScoredPool(model)
 
     def compute(block: Block) -> Iterator[np.ndarray]:
@@ -69,4 +69,5 @@ def pool_figures(evaluator: FactorEvaluator, model: Model) -> dict[str, Any]:
         return chain([scores], parts)
 
     scores = evaluator.score([Factor("pool", "score")], compute)
-    return scores.factors[0].figures() | pool.figures(evaluator, scores.extras).facts
+    facts, members, _ = pool.figures(evaluator, scores.extras)
+    return scores.factors[0].figures() | facts | {"members": members}

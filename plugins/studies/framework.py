@@ -181,6 +181,9 @@ class ResultStore:
     def model(self, name: str) -> Path:
         return self.folder / "models" / quote(name, safe="")
 
+    def search(self, name: str) -> Path:
+        return self.folder / "searches" / quote(name, safe="")
+
     def stored(self, run: Experiment) -> ExperimentResult | None:
         return self.finish(run) if self._path(run).exists() else None
 
@@ -220,8 +223,9 @@ class StudyContext:
     split: DateSplit
     size: Literal["quick", "full"]
     store: ResultStore
-    seeds: int | None = None  # seeds, folds and params are set by the user, and overrule the size
+    seeds: int | None = None  # seeds, folds, trials and params are set by the user, and overrule the size
     folds: int | None = None
+    trials: int | None = None
     params: Settings = field(default_factory=dict)
     benchmark: str | None = None
     progress: Progress = lambda done, total, remark: None
@@ -249,7 +253,7 @@ class StudyContext:
             "data": self.history.panel(*spec.needs).fingerprint(),
             "universe": self.history.universe,
             "dates": asdict(self.split),
-            **{key: getattr(self, key) for key in ("size", "seeds", "folds", "params", "benchmark")},
+            **{key: getattr(self, key) for key in ("size", "seeds", "folds", "trials", "params", "benchmark")},
             "code": [release_fingerprint(), agent_fingerprint(spec.agent_cls)],
         }
 
@@ -269,6 +273,18 @@ class StudyContext:
             self.agent, self.history, split.first, split.train_to, params={**effort, **self.params, **variant},
             terms=terms, validate_from=split.validate_from, seeds=seeds, out=folder, progress=self.progress,
         )  # fmt: skip
+
+    def search(self, name: str, variant: Settings, effort: Settings, trials: int, terms: Terms | None) -> pd.DataFrame:
+        """Run or resume a Bayesian search of the agent's ranges on the dates before the test, and return its trials."""
+        split = self.split
+        tuning = research.tune(
+            self.agent, self.history, split.first, split.last, params={**effort, **self.params, **variant},
+            trials=trials, out=self.store.search(name), test_from=split.test_from, folds=1, seeds=1, terms=terms,
+            progress=self.progress,
+        )  # fmt: skip
+        if not tuning.best:
+            raise InputError(tuning.evaluation.shortfall)
+        return tuning.trials
 
     def curves(self, name: str) -> pd.DataFrame:
         """Return the training curves of the model called `name`, with a row for each step and seed."""

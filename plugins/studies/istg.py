@@ -6,21 +6,22 @@ from datetime import date
 from functools import partial
 from itertools import product
 
-import numpy as np
 import pandas as pd
 
 from paperdesk import research
-from paperdesk.evaluation.per_symbol import PerSymbolMetrics
+from paperdesk.evaluation.per_symbol import PerSymbolMetrics, PerSymbolResult
 from paperdesk.evaluation.run_summary import Returns
 from paperdesk.learning.model import Model
+from paperdesk.metrics.performance import Metric
 from paperdesk.metrics.returns import period_returns
+from paperdesk.reporting.result_charts import spread_chart
 
 from .framework import TRADING, Experiment, ExperimentResult, Settings, Study, StudyContext, Table
 
 VARIANTS = ("ev_tq", "ev_tqh", "ev_mq")
-_CUT_OFF = -0.1  # the return at which the paper ends an account
 _MAIN_YEARS = 3
 _QUICK_STOCKS = 40
+_OVER_STOCKS = {"stocks": Metric("Stocks", "{:,.0f}"), "stock_return_mean": Metric("Return", "{:+,.1%}")}
 Span = tuple[date, date]
 
 PORTFOLIO = Table(
@@ -34,10 +35,11 @@ PORTFOLIO = Table(
 ALONE = Table(
     "alone",
     "Each stock alone",
-    "The mean ± the deviation over the stocks. The source also ends an account once it has lost 10%.",
+    "The mean ± the deviation over the stocks.",
     labels=("agent", "span"),
-    brief=("stock_return_mean", "cut_off_return", "held_total_return"),
+    brief=("stock_return_mean", "max_drawdown", "held_total_return"),
     curves_by=("span",),
+    columns=_OVER_STOCKS,
 )
 
 
@@ -48,8 +50,10 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
     sample = context.sized(context.only(symbols[::stride]), context)
     for name, span in product(("default", "ev_tq", "hold"), spans):
         yield PORTFOLIO.run(name, span, work=partial(_portfolio, context, sample, name, spans[span]))
+    main_span = next(iter(spans))
     for name, span in product(("default", *VARIANTS, "ev_hold"), spans):
-        yield ALONE.run(name, span, work=partial(_each_stock_alone, context, sample, name, spans[span]))
+        title = f"{name} on each stock, {span}" if span == main_span else ""
+        yield ALONE.run(name, span, work=partial(_each_stock_alone, context, sample, name, spans[span], title))
     yield context.verdict(_effort(context))
 
 
@@ -83,27 +87,31 @@ def _portfolio(context: StudyContext, sample: StudyContext, name: str, span: Spa
     return ExperimentResult.held(backtest) if isinstance(model_or_name, str) else ExperimentResult.of(backtest)
 
 
-def _each_stock_alone(context: StudyContext, sample: StudyContext, name: str, span: Span) -> ExperimentResult:
+def _each_stock_alone(
+    context: StudyContext, sample: StudyContext, name: str, span: Span, picture_title: str
+) -> ExperimentResult:
+    """Trade each stock alone. With a `picture_title`, also draw the spread of their returns and drawdowns."""
     model_or_name = _model_or_name(context, name)
     agent, model = (model_or_name, None) if isinstance(model_or_name, str) else (context.agent, model_or_name)
-    result = research.replay_each(agent, sample.history, *span, model=model)
-    returns = result.own.returns
-    times = result.panel.clock["time"].astype("datetime64[s]")
-    lost = returns < _CUT_OFF
-    ends = np.where(lost.any(axis=0), lost.argmax(axis=0), -1)
-    row = {
-        "stocks": len(ends),
-        "stock_return_mean": returns[-1].mean(),
-        "stock_return_std": returns[-1].std(),
-        "cut_off_return": returns[ends, np.arange(len(ends))].mean(),
-        **{key: result.own.figures[key].mean() for key in ("sharpe", "max_drawdown", "fills")},
-        "held_total_return": result.held.returns[-1].mean(),
-    }
+    each = research.replay_each(agent, sample.history, *span, model=model)
+    times = each.panel.clock["time"].astype("datetime64[s]")
 
     def mean_of(accounts: PerSymbolMetrics) -> Returns:
         return Returns.of(period_returns(pd.Series(1 + accounts.returns.mean(axis=1), times), 1.0))
 
-    return ExperimentResult(rows=[row], returns={"own": mean_of(result.own), "held": mean_of(result.held)})
+    result = ExperimentResult(rows=[_over_stocks(each)], returns={"own": mean_of(each.own), "held": mean_of(each.held)})
+    return result.with_picture(picture_title, spread_chart(each)) if picture_title else result
+
+
+def _over_stocks(each: PerSymbolResult) -> dict[str, float]:
+    returns = each.own.returns[-1]
+    return {
+        "stocks": len(returns),
+        "stock_return_mean": returns.mean(),
+        "stock_return_std": returns.std(),
+        **{key: float(each.own.figures[key].to_numpy().mean()) for key in ("sharpe", "max_drawdown", "fills")},
+        "held_total_return": each.held.returns[-1].mean(),
+    }
 
 
 STUDY = Study("ISTG's variants and years", 0.3, runs)

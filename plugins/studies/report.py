@@ -35,16 +35,6 @@ _COLUMNS = COMPACT_METRICS | {
     "folds": Metric("Folds", _COUNT),
     "p_value": Metric("p", "{:.3f}"),
     "p_without_costs": Metric("p, no costs", "{:.3f}"),
-    "stock_return_mean": Metric("Return", _GAIN),
-    "cut_off_return": Metric("Ended at -10%", _GAIN),
-    "stocks": Metric("Stocks", _COUNT),
-    "tried": Metric("Formulas", _COUNT),
-    "validation_rank_ic": Metric("Validation", _SHARE),
-    "rank_ic_mean": Metric("Seeds' rank IC", _SHARE),
-    "icir_mean": Metric("Seeds' ICIR", _RATIO),
-    "excess": Metric("Excess", _GAIN),
-    "long_short": Metric("Long-short", _GAIN),
-    "liquidity": Metric("Like traded value", _RATIO),
     "signal_accuracy": Metric("Signal right", _SHARE),
     "majority": Metric("Commoner move", _SHARE),
     "value": Metric("Value", "{:,.3f}"),
@@ -75,7 +65,7 @@ class Report(Displayed):
 
     def remarks(self) -> list[str]:
         context = self.context
-        overrides = [f"{key}={value}" for key, value in (("seeds", context.seeds), ("folds", context.folds)) if value]
+        overrides = [f"{key}={value}" for key in ("seeds", "folds", "trials") if (value := getattr(context, key))]
         overrides += [f"{key}={value}" for key, value in context.params.items()]
         caveat = context.sized(" Its models are too briefly trained to judge a method by.", "")
         size = ", ".join([context.size, *overrides])

@@ -119,15 +119,25 @@ def test_istg(cli):
 def test_minute(cli):
     fetch(cli, "us", "--symbols AAA,BBB --interval 15m --from 2020-01-01 --to 2020-03-13 --set pattern=drifts")
     tiny = "accounts=8 batch=8 rounds=1 warm_up=2 cells=4 window=4"
-    study = "study minute --data data --market us --out out --seeds 1 --folds 1 --json"
+    study = "study minute --data data --market us --out out --seeds 1 --folds 1 --trials 3 --json"
     report = cli(study, *(f"--set={each}" for each in tiny.split())).json
-    assert [(each["symbol"], each["models"]) for each in report["tables"]["reality"]] == [("AAA", 5), ("BBB", 2)]
+    searched = [each for each in report["tables"]["search"] if (each["symbol"], each["preset"]) == ("AAA", "paper")]
+    by_score = [each["learning_rate"] for each in sorted(searched, key=lambda each: -each["score"])]
+    assert [settings(f"AAA-paper{place}")["learning_rate"] for place in ("", "%202", "%203")] == by_score
+    assert len(set(by_score)) == 3
+    checks = {each["agent"]: each["p_value"] for each in report["tables"]["reality"] if each["symbol"] == "AAA"}
+    assert list(checks) == ["default", "paper", "paper 2", "paper 3", "best of 4"]
+    assert checks["best of 4"] >= min(checks.values())
+    assert len(report["tables"]["validation"]) == len(report["tables"]["stocks"]) == 6
     test = f"--data data --market us --symbols BBB --from {report['dates']['test_from']} --json"
     replayed = cli(f"replay minute {test} --model out/models/BBB-paper").json
+    assert not replayed["in_sample"]
     paper = row(report, "stocks", symbol="BBB", agent="paper")
     assert paper["total_return"] == replayed["total_return"]
     assert paper["without_costs"] == replayed["without_costs"]["total_return"]
-    assert "of decisions" in Path("out/report.html").read_text()  # the legend of the t-SNE picture
+    page = Path("out/report.html").read_text()
+    assert "of decisions" in page  # the legend of the t-SNE picture
+    assert "the session that has the most" in page
 
 
 @pytest.mark.slow
@@ -135,15 +145,28 @@ def test_factors(cli):
     pytest.importorskip("xgboost")
     fetch(cli, "cn", f"{stocks(20)} --from 2015-01-01 --to 2018-12-31 --set pattern=trends")
     tiny = "steps=200 rollout=16 width=4 layers=1 population=16 sparsity=0 guided=true"
-    study = "study factors --data data --market cn --out out --seeds 1 --folds 1 --json"
+    members = [f"{600_000 + number}.SH" for number in range(12)]
+    pd.DataFrame({"index": "MINE", "symbol": members, "joined": "2015-01-01", "left": ""}).to_csv(
+        "data/members.csv", index=False
+    )
+    study = "study factors --data data --market cn --universe MINE --out out --seeds 1 --folds 1 --json"
     report = cli(study, *(f"--set={each}" for each in tiny.split())).json
     assert len({(each["search"], each["encoder"]) for each in report["tables"]["pairings"]}) == 16
     assert [each["pool"] for each in report["tables"]["pools"]] == [10, 20, 50, 100, 200]
     assert [settings("sac-gru-20")[key] for key in ("search", "encoder", "ranked")] == ["sac", "gru", False]
     test = f"--data data --market cn --from {report['dates']['test_from']} --json"
-    pool = cli(f"factor {test} --model out/models/sac-gru-20").json[0]
-    assert not pool["in_sample"]
-    assert row(report, "pairings", search="sac", encoder="gru")["rank_ic"] == pool["rank_ic"]
+    for table, universe in (("pairings", "--universe MINE"), ("transfer", "")):
+        pool = cli(f"factor {test} {universe} --model out/models/sac-gru-20").json[0]
+        assert not pool["in_sample"]
+        scored = row(report, table, search="sac", encoder="gru")
+        assert (scored["rank_ic"], scored["decile_turnover"]) == (pool["rank_ic"], pool["turnover"])
+    by_sac = [each["icir"] for each in report["tables"]["pairings"] if each["search"] == "sac"]
+    assert row(report, "means", of="sac")["icir"] == pytest.approx(sum(by_sac) / 4)
+    best = row(report, "singles", search="genetic", place=1)
+    alone = cli(f"factor {test} --universe MINE", best["formula"]).json[0]
+    assert abs(best["rank_ic"]) == pytest.approx(abs(alone["rank_ic"]))
+    assert settings("trpo-lstm-20-batch-16")["batch"] == 16
+    assert not settings("trees-lstm-20")["library"]  # the source's XGBoost reads raw bars
 
 
 @pytest.mark.slow
