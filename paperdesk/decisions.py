@@ -13,7 +13,7 @@ Reasons = Mapping[str, Any]
 NewOrders = Mapping[str, Order | Sequence[Order]]
 Cancelled = WaitingOrder | int | str  # an order, its id, or a symbol for all of its orders
 Cancels = Cancelled | Iterable[Cancelled]
-_ORDER = RequestKind.ORDER
+_ORDER, _POSITION, _WEIGHT = RequestKind.ORDER, RequestKind.POSITION, RequestKind.WEIGHT
 _SEQUENCES = tuple, list
 _new_tuple: Any = tuple.__new__  # makes a named tuple in half of its constructor's time
 
@@ -27,7 +27,21 @@ class Decision:
     The waiting orders in `cancel` are withdrawn, and then the new `orders` are placed.
     """
 
-    __slots__ = ("because", "cancel", "closes_others", "note", "orders", "requests", "together", "unlevered")
+    __slots__ = (
+        "because",
+        "cancel",
+        "closes_others",
+        "note",
+        "orders",
+        "request_kind",
+        "together",
+        "unlevered",
+        "wanted",
+    )
+
+    # Making a Request takes longer than filling it, so a decision whose requests are of one kind keeps their amounts.
+    wanted: Mapping[str, Any]  # by symbol, an amount of `request_kind`, or a Request if that is None
+    request_kind: RequestKind | None
 
     def __init__(
         self,
@@ -40,7 +54,7 @@ class Decision:
         orders: NewOrders | None = None,
         cancel: Cancels | None = None,
     ) -> None:
-        self.requests = requests
+        self.wanted, self.request_kind = requests, None
         self.note = note
         self.because = because or {}
         self.together = together
@@ -48,6 +62,17 @@ class Decision:
         self.unlevered = unlevered
         self.orders = _each_order(orders) if orders else ()
         self.cancel = () if cancel is None else _each_cancelled(cancel)
+
+    @property
+    def requests(self) -> Mapping[str, Request]:
+        """The request for each symbol."""
+        if kind := self.request_kind:
+            self.requests = {symbol: _new_tuple(Request, (kind, amount)) for symbol, amount in self.wanted.items()}
+        return self.wanted
+
+    @requests.setter
+    def requests(self, requests: Mapping[str, Request]) -> None:
+        self.wanted, self.request_kind = requests, None
 
 
 class Wait(Decision):
@@ -57,6 +82,12 @@ class Wait(Decision):
 
     def __init__(self, note: str = "", because: Reasons | None = None) -> None:
         super().__init__({}, note, because)
+
+
+class WaitForGood(Wait):
+    """A Wait with the promise that the agent will never ask for anything again, so that a replay may stop asking it."""
+
+    __slots__ = ()
 
 
 class Orders(Decision):
@@ -76,7 +107,8 @@ class Orders(Decision):
         cancel: Cancels | None = None,
     ) -> None:
         # This sets every field itself, since an agent may make one on every bar and the call would double the time.
-        self.requests = requests = {}
+        self.wanted = amounts = {}
+        self.request_kind = _ORDER
         self.orders = orders = []
         for symbol, wanted in quantities.items():
             if type(wanted) is Order:
@@ -84,7 +116,7 @@ class Orders(Decision):
             elif isinstance(wanted, _SEQUENCES):
                 orders += _each_order({symbol: wanted})
             else:
-                requests[symbol] = _new_tuple(Request, (_ORDER, wanted))
+                amounts[symbol] = wanted
         self.note = note
         self.because = because or {}
         self.together = together
@@ -115,8 +147,8 @@ class Positions(Decision):
         orders: NewOrders | None = None,
         cancel: Cancels | None = None,
     ) -> None:
-        requests = _requests(RequestKind.POSITION, quantities)
-        super().__init__(requests, note, because, together, False, False, orders, cancel)
+        Decision.__init__(self, _copied(quantities), note, because, together, False, False, orders, cancel)
+        self.request_kind = _POSITION
 
 
 class Weights(Decision):
@@ -134,9 +166,10 @@ class Weights(Decision):
         orders: NewOrders | None = None,
         cancel: Cancels | None = None,
     ) -> None:
-        unlevered = min(weights.values(), default=0) >= 0 and sum(weights.values()) <= 1 + 1e-9
-        requests = _requests(RequestKind.WEIGHT, weights)
-        super().__init__(requests, note, because, together, not keep_others, unlevered, orders, cancel)
+        shares = weights.values()
+        unlevered = not shares or (min(shares) >= 0 and sum(shares) <= 1 + 1e-9)
+        Decision.__init__(self, _copied(weights), note, because, together, not keep_others, unlevered, orders, cancel)
+        self.request_kind = _WEIGHT
 
     @classmethod
     def equal(cls, symbols: Iterable[str], note: str = "", because: Reasons | None = None) -> Self:
@@ -145,8 +178,8 @@ class Weights(Decision):
         return cls(dict.fromkeys(chosen, 1 / max(len(chosen), 1)), note, because)
 
 
-def _requests(kind: RequestKind, amounts: Mapping[str, float]) -> dict[str, Request]:
-    return {symbol: _new_tuple(Request, (kind, amount)) for symbol, amount in amounts.items()}
+def _copied(amounts: Mapping[str, float]) -> dict[str, Any]:
+    return amounts.copy() if type(amounts) is dict else dict(amounts.items())
 
 
 def _each_order(orders: Any) -> list[tuple[str, Order]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,9 @@ def returns_and_weights(market: MarketView, account: AccountView) -> np.ndarray:
     """
     close = market.last_close
     weights = account.quantities * close[-1] / max(account.equity, _RUIN)
-    return np.nan_to_num(np.append(100 * np.diff(np.log(close), axis=0).T, weights)).astype(np.float32)
+    logs = np.log(close)
+    values = np.concatenate([100 * (logs[1:] - logs[:-1]).T, weights], axis=None)
+    return (values if np.isfinite(values).all() else np.nan_to_num(values)).astype(np.float32)
 
 
 def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) -> Weights:
@@ -43,9 +46,10 @@ def decision_of(action: np.ndarray, market: MarketView, shorts: bool = False) ->
     weights = np.asarray(action, float)
     if weights.shape != (len(market.symbols),) or not np.isfinite(weights).all():
         raise InputError(f"The action is {action}. Give a finite weight for each of the {len(market.symbols)} symbols.")
-    weights = weights.clip(-1 if shorts else 0, 1) * market.members
+    weights = np.minimum(np.maximum(weights, -1.0 if shorts else 0.0), 1.0) * market.members  # quicker than `clip`
     weights /= max(np.abs(weights).sum(), 1)
-    return Weights({symbol: weight for symbol, weight in zip(market.symbols, weights.tolist(), strict=True) if weight})
+    shares = weights.tolist()
+    return Weights(dict(compress(zip(market.symbols, shares, strict=True), shares)))
 
 
 class Setup(NamedTuple):
@@ -135,7 +139,8 @@ class TradingEnv(gymnasium.Env):
         return self._observation(), reward, growth <= 0, trader.account.age >= self._steps, self._info()
 
     def _begin(self, row: int) -> None:
-        self._trader = Trader.starting_at(self._agent, self._panel, range(row, row + self._steps + 1), self._terms)
+        rows = range(row, row + self._steps + 1)
+        self._trader = Trader.starting_at(self._agent, self._panel, rows, self._terms, recorded=False)
         self._trader.step_without_agent()
 
     def _observation(self) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Checking what an agent's hooks return, for replay, `check` and the daemon alike."""
 
-import math
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,7 +21,7 @@ MAX_REASONS_BYTES = 8_000_000
 MAX_STATUS_LENGTH = 2_000
 
 _REQUEST_KINDS = frozenset(RequestKind) - {RequestKind.NONE}
-_PLAIN_NUMBERS = frozenset([float, int])
+_PLAIN_NUMBERS = float, int
 _NUMBERS: Any = float, int, Real  # the first two are found faster
 _WHOLE_REPR = reprlib.Repr()
 _WHOLE_REPR.maxother = 100_000
@@ -89,25 +89,34 @@ def not_a_decision(value: object) -> HookError:
     return HookError("result from `decide`", value, "Return Weights, Positions, Orders, Cancel, Wait or None.")
 
 
-def checked_requests(decision: Decision, column: Callable[[str], int]) -> list[tuple[int, Request]]:
-    """Return each of a decision's requests with its symbol's column."""
-    requests, found = decision.requests, []
-    if type(requests) is not dict and not isinstance(requests, Mapping):
-        raise not_a_decision(requests)
-    for symbol, request in requests.items():
-        if not (isinstance(symbol, str) and isinstance(request, Request) and request.kind in _REQUEST_KINDS):
-            raise HookError("request", {symbol: request}, "Give Weights, Positions or Orders a number for each symbol.")
-        amount = request.amount
-        try:
-            if type(amount) not in _PLAIN_NUMBERS:
-                amount = math.inf if isinstance(amount, complex) or not abs(amount) < MAX_AMOUNT else float(amount)
-        except (TypeError, ValueError):
-            amount = math.inf
-        if not -MAX_AMOUNT < amount < MAX_AMOUNT:
-            asked = redact(str(request.amount))
-            raise HookError(f"The agent asked for {asked:.80} of {symbol}. Ask for a finite, real amount.")
-        found.append((column(symbol), request))
+def checked_requests(decision: Decision, column: Callable[[str], int]) -> list[tuple[int, tuple[int, float]]]:
+    """Return the kind and the amount of each of a decision's requests, after its symbol's column."""
+    wanted, shared_kind, found = decision.wanted, decision.request_kind, []
+    if type(wanted) is not dict and not isinstance(wanted, Mapping):
+        raise not_a_decision(wanted)
+    kind: Any = shared_kind
+    for symbol, amount in wanted.items():
+        if shared_kind is None:
+            if not (isinstance(amount, Request) and amount.kind in _REQUEST_KINDS):
+                raise _not_a_request(symbol, amount)
+            kind, amount = amount
+        if type(symbol) is not str and not isinstance(symbol, str):
+            raise _not_a_request(symbol, Request(kind, amount))
+        if not (isinstance(amount, _PLAIN_NUMBERS) and abs(amount) < MAX_AMOUNT):
+            _check_amount(symbol, amount)
+        found.append((column(symbol), (kind, amount)))
     return found
+
+
+def _not_a_request(symbol: object, request: object) -> HookError:
+    return HookError("request", {symbol: request}, "Give Weights, Positions or Orders a number for each symbol.")
+
+
+def _check_amount(symbol: str, amount: Any) -> None:
+    with suppress(TypeError, ValueError):
+        if not isinstance(amount, complex) and abs(amount) < MAX_AMOUNT and abs(float(amount)) < MAX_AMOUNT:
+            return
+    raise HookError(f"The agent asked for {redact(str(amount)):.80} of {symbol}. Ask for a finite, real amount.")
 
 
 def check_order(symbol: Any, order: Any, together: bool) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 from .agent import Agent, DataNeeds
 from .broker.enums import Event, OrderKind, Reason, display_name
 from .broker.terms import Terms
+from .decisions import WaitForGood
 from .errors import InputError
 from .feature_check import spot_check
 from .market.panel import Panel
@@ -149,12 +150,12 @@ def replay(
     if check and not agent.reads_future(agent.params):
         spot_check(type(agent).__name__, agent.features, features, panel, agent.history, warm_up)
 
-    step = trader.step
     stride = len(rows) // _PROGRESS_UPDATES + 1
     for done in range(0, len(rows), stride):
         progress(done / len(rows))
-        for _ in rows[done : done + stride]:
-            step()
+        if type(trader.step(min(stride, len(rows) - done))) is WaitForGood:
+            trader.step_without_agent(len(panel) - 1 - trader.cursor.row)
+            break
 
     broker = trader.sync_broker()
     journal = broker.take_journal()

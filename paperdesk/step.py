@@ -43,27 +43,28 @@ class Trader:
     The outcome is the same, and an agent that mostly waits costs almost nothing.
     """
 
-    def __init__(self, agent: Agent, panel: Panel, terms: Terms) -> None:
+    def __init__(self, agent: Agent, panel: Panel, terms: Terms, recorded: bool = True) -> None:
         self.agent = agent
-        self.broker = Broker(panel, terms.with_risk(agent.declared.risk))
+        self.broker = Broker(panel, terms.with_risk(agent.declared.risk), recorded=recorded)
         self.account = AccountView(self)
         self._column = _Columns(self.broker).__getitem__
         self._history, self._optional_fields = agent.declared.history, agent.declared.optional_fields
         self.cursor = Cursor(0, {})
+        self.broker_row = 0  # the last row that the broker has run, which may lie before the cursor's
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
-        self.pending_bars = 0  # stepped through, but not yet run by the broker
         self.may_borrow = False  # until a decision that is not `unlevered`
 
     @classmethod
-    def starting_at(cls, agent: Agent, panel: Panel, rows: range, terms: Terms) -> Self:
+    def starting_at(cls, agent: Agent, panel: Panel, rows: range, terms: Terms, recorded: bool = True) -> Self:
         """Return a trader that is ready to step through `rows`, with its features computed.
 
         Its own panel, `broker.panel`, is cut down to those rows and the warm-up bars before them.
+        Unless it is `recorded`, the broker keeps no journal and no equity curve.
         """
         warm_up = min(rows.start, bars_kept(agent))
         span = panel[rows.start - warm_up : rows.stop]
         span = with_scores(span, agent.score_file, range(warm_up, len(span)))
-        trader = cls(agent, span, terms)
+        trader = cls(agent, span, terms, recorded)
         trader.move_to(span, warm_up)
         trader.compute_features()
         return trader
@@ -71,7 +72,7 @@ class Trader:
     def move_to(self, panel: Panel, row: int) -> None:
         """Continue on another panel of the same symbols, in which `row` is the next bar."""
         self.sync_broker().move_to(panel, row)
-        self.cursor = Cursor(row - 1, {})
+        self.cursor, self.broker_row = Cursor(row - 1, {}), row - 1
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
 
     def compute_features(self) -> Mapping[str, np.ndarray]:
@@ -79,37 +80,36 @@ class Trader:
         self.cursor.features = checked_features(self.agent.features(panel), len(panel))
         return self.cursor.features
 
-    def step_without_agent(self) -> None:
-        self.cursor.row += 1
-        self.pending_bars += 1
+    def step_without_agent(self, bars: int = 1) -> None:
+        self.cursor.row += bars
 
-    def step(self) -> Decision | None:
-        """Advance one bar, submit the agent's decision to the broker, and return that decision, which may be None."""
-        # This repeats `step_without_agent`, since calling it would take a tenth of a waiting agent's time.
-        self.cursor.row += 1
-        self.pending_bars += 1
-        decision = self.agent.decide(self.market, self.account)
-        if decision is None or type(decision) is Wait:
-            return decision
-        if not isinstance(decision, Decision):
-            raise not_a_decision(decision)
-        if decision.requests or decision.closes_others or decision.orders or decision.cancel:
-            self.submit(decision)
+    def step(self, bars: int = 1) -> Decision | None:
+        """Advance bar by bar, submit each of the agent's decisions to the broker, and return the last, or its None."""
+        cursor, decide, market, account = self.cursor, self.agent.decide, self.market, self.account
+        decision = None
+        for cursor.row in range(cursor.row + 1, cursor.row + 1 + bars):  # noqa: B020
+            decision = decide(market, account)
+            if decision is None or type(decision) is Wait:
+                continue
+            if not isinstance(decision, Decision):
+                raise not_a_decision(decision)
+            if decision.wanted or decision.closes_others or decision.orders or decision.cancel:
+                self.submit(decision)
         return decision
 
     def sync_broker(self) -> Broker:
         """Run the broker up to the current bar's close, and return it."""
-        broker = self.broker
-        if self.pending_bars or broker.orders.has_changes:
-            broker.advance(self.pending_bars)
-            self.pending_bars = 0
+        broker, row = self.broker, self.cursor.row
+        if row != self.broker_row or broker.orders.has_changes:
+            broker.advance(row - self.broker_row)
+            self.broker_row = row
         return broker
 
     def submit(self, decision: Decision) -> None:
         broker, column = self.broker, self._column
-        if self.pending_bars or broker.orders.has_changes:
+        if self.cursor.row != self.broker_row or broker.orders.has_changes:
             self.sync_broker()
-        if decision.requests or decision.closes_others:
+        if decision.wanted or decision.closes_others:
             requests = checked_requests(decision, column)
             if decision.closes_others:
                 broker.clear()
@@ -134,7 +134,18 @@ class Trader:
 class AccountView:
     """A read-only view of the agent's account at this bar's close. Its arrays are in the order of `market.symbols`."""
 
-    __slots__ = ("_cash", "_equity", "_few_columns", "_quantities", "_quantity_cells", "_steps", "_symbols", "_trader")
+    __slots__ = (
+        "_cash",
+        "_equity",
+        "_few_columns",
+        "_held",
+        "_held_bytes",
+        "_quantities",
+        "_quantity_cells",
+        "_steps",
+        "_symbols",
+        "_trader",
+    )
 
     def __init__(self, trader: Trader) -> None:
         self._trader = trader
@@ -145,11 +156,13 @@ class AccountView:
         self._quantity_cells = self._quantities.data
         self._symbols = symbols = trader.broker.panel.symbols
         self._few_columns = tuple(range(len(symbols))) if len(symbols) <= _FEW_SYMBOLS else ()
+        self._held: dict[str, float] = {}  # the positions, as long as the quantities have these bytes
+        self._held_bytes = b""
 
     @property
     def age(self) -> int:
         """The number of bars that the account has seen before this one, so 0 on its first bar."""
-        return self._steps[0] + self._trader.pending_bars - 1
+        return self._steps[0] + self._trader.cursor.row - self._trader.broker_row - 1
 
     @property
     def days(self) -> int:
@@ -203,8 +216,15 @@ class AccountView:
     def positions(self) -> dict[str, float]:
         """The signed quantity of each open position, by symbol."""
         self._trader.sync_broker()
-        quantities, held = self._quantity_cells, {}
-        for column in self._few_columns or self._quantities.nonzero()[0].tolist():
-            if quantity := quantities[column]:
-                held[self._symbols[column]] = quantity
-        return held
+        if self._few_columns:
+            quantities, held = self._quantity_cells, {}
+            for column in self._few_columns:
+                if quantity := quantities[column]:
+                    held[self._symbols[column]] = quantity
+            return held
+        if (held_bytes := self._quantities.tobytes()) != self._held_bytes:  # an agent may ask once for each symbol
+            columns = self._quantities.nonzero()[0]
+            symbols = map(self._symbols.__getitem__, columns.tolist())
+            self._held = dict(zip(symbols, self._quantities[columns].tolist(), strict=True))
+            self._held_bytes = held_bytes
+        return self._held.copy()

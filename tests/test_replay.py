@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from paperdesk import Agent, InputError, Terms, Weights
+from paperdesk.broker.enums import Request, RequestKind
+from paperdesk.decisions import WaitForGood
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.markets import bars_of, panel_of, walks
@@ -38,6 +40,50 @@ def test_hold_buys_at_the_second_open_and_keeps_the_dividend():
     result = replay(make_agent("hold", {}), panel, Terms(cash=10_000, costs="none"))
     assert result.curve.tolist() == [10_000, 10_000, 10_000, 19_000]
     assert result.positions == {"A": 1_000}
+
+
+def test_an_agent_that_waits_for_good_is_soon_left_alone_and_its_account_goes_on():
+    asked = []
+
+    class Once(Agent):
+        def decide(self, market, account):
+            asked.append(account.age)
+            return WaitForGood() if account.age else Weights({"A": 1})
+
+    result = replay(Once(), panel_of({"A": [10] * 499 + [20]}, volume=1e9), Terms(cash=1_000, costs="none"))
+    assert len(asked) < 20
+    assert result.curve.tolist() == [1_000] * 499 + [2_000]
+
+
+def test_a_decision_trades_its_requests_as_they_were_last_changed():
+    class Amending(Agent):
+        def decide(self, market, account):
+            weights = {"A": 0.5}
+            decision = Weights(weights)
+            weights["A"] = 0.1  # the decision has its own copy
+            decision.requests["B"] = Request(RequestKind.POSITION, 7)
+            return decision
+
+    panel = panel_of({"A": [10, 10], "B": [10, 10]}, volume=1e9)
+    assert replay(Amending(), panel, Terms(cash=1_000, costs="none")).positions == {"A": 50, "B": 7}
+
+
+def test_an_agent_may_change_the_positions_and_prices_that_it_reads():
+    seen = []
+
+    class Scribbler(Agent):
+        history = 2
+
+        def decide(self, market, account):
+            account.positions.clear()
+            market.close[:] = 0
+            seen.append((account.positions, market.close[0, 0]))
+            return Weights({"A": 1})
+
+    prices = {"A": [10, 10, 5, 5], **dict.fromkeys("BCDEF", [10] * 4)}
+    panel = panel_of(prices, volume=1e9, actions=[{"symbol": "A", "date": "2016-01-06", "split": 2.0}])
+    replay(Scribbler(), panel, Terms(cash=1_000, costs="none"))
+    assert seen[1:] == [({"A": 100}, 10), ({"A": 200}, 5), ({"A": 200}, 5)]
 
 
 def test_sma_cross_trades_the_bar_after_each_cross():

@@ -15,7 +15,7 @@ from ..market.times import DAY
 from ..market.venues import VENUES, currency_of
 from . import engine
 from .dtypes import ACCOUNT, ENTRY, INSTRUMENT, LOT, MAX_ENTRIES_PER_POSITION, MAX_TAX_LOTS, POSITION, VENUE_FLAGS
-from .enums import Reason, Request, RequestKind
+from .enums import Reason, RequestKind
 from .instruments import instruments, rate_periods
 from .order_book import OrderBook
 from .terms import Terms
@@ -64,8 +64,9 @@ class Broker:
         self.positions = self._flat[columns]
         # These views are kept because making one takes longer than placing a request.
         self._requests = self.positions["request"], self.positions["amount"], self.positions["refused"]
-        self._quantities = self.positions["quantity"]
-        self._request_cells: Any = tuple(view.data for view in self._requests)
+        self._first_requests = tuple(view[0] for view in self._requests)
+        self._first_quantities = self.positions["quantity"][0]
+        self._request_cells = self._cells_of(0)
         self._together, self._unlevered = self.accounts["together"].data, self.accounts["unlevered"].data
         taxes_dividends = "dividend_tax_month" in VENUES[panel.market].costs
         zeros = _mostly_unused_zeros if recorded else np.zeros
@@ -98,10 +99,14 @@ class Broker:
         orders = self.orders
         has_changes, orders.has_changes = orders.has_changes, False
         while (left := (self._run or self._bind_and_run)(orders.records, has_changes, count)) >= 0:
-            # The engine stopped early because a journal is full.
-            self._journals = np.tile(self._journals.view(_ENTRY_BYTES), 2).view(ENTRY)
-            self._run = None
+            self._enlarge_journals()  # the engine stopped early because one is full
             has_changes, count = has_changes and left == count, left
+
+    def _enlarge_journals(self) -> None:
+        count, room = self._journals.shape
+        journals = np.zeros((count, 4 * room), _ENTRY_BYTES)  # the room takes no memory until it is written
+        journals[:, :room] = self._journals.view(_ENTRY_BYTES)
+        self._journals, self._run = journals.view(ENTRY), None
 
     def _bind_and_run(self, orders: np.ndarray, has_changes: bool, count: int) -> int:
         """Call the engine, and let `_run` call it directly from now on. Clear `_run` after replacing an array."""
@@ -114,22 +119,24 @@ class Broker:
 
     def place(
         self,
-        requests: Iterable[tuple[int, Request]],
+        requests: Iterable[tuple[int, tuple[int, float]]],
         together: bool = False,
         unlevered: bool = False,
         account: int = 0,
     ) -> None:
         """Queue each (slot, request) pair for the next open, replacing any earlier request for that slot."""
-        kinds, amounts, refusals = self._request_cells
+        kinds, amounts, refusals = self._cells_of(account) if account else self._request_cells
         if self._together[account] and not together:
             # Legs that still wait stay tied, or one of them could fill alone.
             requests = list(requests)
-            together = bool(np.delete(self._requests[0][account], [slot for slot, _ in requests]).any())
+            together = bool(np.delete(self._requests[0][account], list(dict(requests))).any())
         self._together[account] = together
         self._unlevered[account] = unlevered
         for slot, (kind, amount) in requests:
-            cell = account, slot
-            kinds[cell], amounts[cell], refusals[cell] = kind, amount, 0
+            kinds[slot], amounts[slot], refusals[slot] = kind, amount, 0
+
+    def _cells_of(self, account: int) -> Any:
+        return [view[account].data for view in self._requests]
 
     def place_many(self, kinds: np.ndarray | int, amounts: np.ndarray, where: np.ndarray | bool = True) -> None:
         """Queue requests for all accounts at once, in the slots that `where` selects. Arrays are accounts × slots."""
@@ -137,12 +144,13 @@ class Broker:
         np.copyto(queued_kinds, kinds, "unsafe", where)
         np.copyto(queued_amounts, amounts, "unsafe", where)
 
-    def clear(self, account: int = 0) -> None:
-        """Queue the closing of every position, and withdraw all other requests."""
-        kinds, amounts, refusals = self._requests
-        amounts[account] = refusals[account] = 0
-        kinds[account] = _NONE_OR_WEIGHT.take(self._quantities[account].astype(bool))
-        self._together[account] = False
+    def clear(self) -> None:
+        """Queue the closing of the first account's every position, and withdraw all its other requests."""
+        kinds, amounts, refusals = self._first_requests
+        amounts.fill(0)
+        refusals.fill(0)
+        kinds[:] = _NONE_OR_WEIGHT.take(self._first_quantities.astype(bool))
+        self._together[0] = False
 
     def halt(self, reason: Reason, account: int = 0) -> None:
         """Close every position from the next open on, and refuse the agent's requests until `resume` is called."""

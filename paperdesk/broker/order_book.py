@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Callable, Iterable
+from operator import indexOf
 from typing import Any
 
 import numpy as np
 
 from ..orders import Order, WaitingOrder
 from .dtypes import ORDER, ORDER_GIVEN, ORDER_STATE
-from .enums import OrderKind, Reason, Request, RequestKind, Validity, display_name
+from .enums import OrderKind, Reason, RequestKind, Validity, display_name
 
 MAX_WAITING_ORDERS = 5_000  # in one account, where each exit counts as one
 _NEARLY_FULL = MAX_WAITING_ORDERS - 3
@@ -20,6 +21,7 @@ _VALIDITY_NAMES = [display_name(validity) for validity in Validity]
 _VALIDITIES = {display_name(validity): validity.value for validity in Validity}
 _MARKET, _LIMIT, _STOP, _STOP_LIMIT, _TRAILING_STOP, _STOP_LOSS, _TAKE_PROFIT = map(int, list(OrderKind)[1:])
 _CANCELLED = Reason.CANCELLED.value
+_new_tuple: Any = tuple.__new__  # makes a named tuple in half of its constructor's time
 _SIZE = ORDER.itemsize
 _SHOWN = ["id", "slot", "kind", "side", "quantity", "filled", "limit", "stop", "valid", "triggered", "group"]
 
@@ -67,18 +69,21 @@ class OrderBook:
         if not self._count[0]:
             return []
         return [
-            WaitingOrder(
-                number,
-                symbols[slot],
-                _KIND_NAMES[kind],
-                "buy" if side > 0 else "sell",
-                quantity,
-                filled,
-                limit or None,
-                stop or None,
-                _VALIDITY_NAMES[valid],
-                triggered,
-                group or None,
+            _new_tuple(
+                WaitingOrder,
+                (
+                    number,
+                    symbols[slot],
+                    _KIND_NAMES[kind],
+                    "buy" if side > 0 else "sell",
+                    quantity,
+                    filled,
+                    limit or None,
+                    stop or None,
+                    _VALIDITY_NAMES[valid],
+                    triggered,
+                    group or None,
+                ),
             )
             for number, slot, kind, side, quantity, filled, limit, stop, valid, triggered, group in (
                 self._shown[: self._count[0]].tolist()
@@ -166,21 +171,21 @@ class OrderBook:
 
     def cancel(self, number: int, slot: int = -1) -> None:
         """Cancel the order with this id. If none waits, the journal says so, under the symbol of `slot` if given."""
-        ids = self._ids[: self._count[0]].tolist()
-        if number in ids:
-            index = ids.index(number)
-            self._endings[index] = self._endings[index] or _CANCELLED
-            self.has_changes = True
-        else:
+        try:
+            index = indexOf(self._ids[: self._count[0]], number)
+        except ValueError:
             reason = Reason.ALREADY_ENDED if 0 < number <= self.last_id else Reason.UNKNOWN_ORDER
             offset = self._next_offset()
             _pack_cancellation(self._bytes, offset, number, slot, reason)
+        else:
+            self._endings[index] = self._endings[index] or _CANCELLED
+            self.has_changes = True
 
     def cancel_in(self, slot: int) -> None:
         """Cancel every order in this slot."""
         self._cancel_where(slot.__eq__)
 
-    def cancel_outside(self, requests: Iterable[tuple[int, Request]]) -> None:
+    def cancel_outside(self, requests: Iterable[tuple[int, object]]) -> None:
         """Cancel every order whose slot has none of these requests."""
         if self._count[0]:
             named = {slot for slot, _ in requests}

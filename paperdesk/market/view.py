@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,15 @@ class MarketView:
     """
 
     __slots__ = (
+        "_adjustment",
         "_cursor",
+        "_days",
         "_fields",
         "_history",
         "_known_securities",
+        "_labels",
         "_last_action",
+        "_members",
         "_optional_fields",
         "_panel",
         "symbols",
@@ -48,12 +53,14 @@ class MarketView:
         self._optional_fields = optional_fields
         self._fields: dict[str, np.ndarray] = {}
         self._last_action: Any = None  # by row, the last one at which any symbol's adjustment factor changed
+        self._adjustment = -1, np.empty(0)  # a row, and the factors that adjust its window's prices
         self._known_securities: tuple[Security, ...] = ()
+        self._labels, self._days, self._members = panel.clock["time"], panel.clock["day"], panel.bars["member"]
 
     @property
     def label(self) -> int:
         """The newest bar's label (its date if it is daily, or else its opening time), in seconds since 1970."""
-        return int(self._panel.clock[self._cursor.row]["time"])
+        return self._labels.item(self._cursor.row)
 
     @property
     def time(self) -> datetime:
@@ -63,7 +70,7 @@ class MarketView:
     @property
     def day(self) -> int:
         """The date of the newest bar's session, in days since 1970."""
-        return int(self._panel.clock[self._cursor.row]["day"])
+        return self._days.item(self._cursor.row)
 
     @property
     def open(self) -> np.ndarray:
@@ -98,12 +105,12 @@ class MarketView:
     @property
     def members(self) -> np.ndarray:
         """A mask of the symbols that are in today's universe."""
-        return self._panel.bars[self._cursor.row]["member"].copy()
+        return self._members[self._cursor.row].copy()
 
     @property
     def universe(self) -> list[str]:
         """The names of the symbols that are in today's universe."""
-        return [self.symbols[column] for column in np.flatnonzero(self.members)]
+        return list(compress(self.symbols, self._members[self._cursor.row].tolist()))
 
     @property
     def panel(self) -> Panel:
@@ -148,8 +155,9 @@ class MarketView:
 
     def feature(self, name: str) -> np.ndarray:
         """Return the current bar's row of one of the arrays that the agent's `features` method computed."""
-        values = self._cursor.features[name]
-        return values[self._cursor.row] if values.ndim == 1 else values[self._cursor.row].copy()
+        cursor = self._cursor
+        values = cursor.features[name]
+        return values[cursor.row] if values.ndim == 1 else values[cursor.row].copy()
 
     def recent(self, name: str, bars: int) -> np.ndarray:
         """Return up to `bars` last rows of an agent's feature. The `history` must cover all that they depend on."""
@@ -161,8 +169,8 @@ class MarketView:
 
     def largest(self, scores: np.ndarray, count: int) -> list[str]:
         """Return the `count` universe members with the highest finite scores, best first."""
-        ranked = np.flatnonzero(self.members & np.isfinite(scores))
-        best = ranked[np.argsort(-scores[ranked], kind="stable")[:count]]
+        ranked = (self._members[self._cursor.row] & np.isfinite(scores)).ravel().nonzero()[0]
+        best = ranked[np.asarray(-scores[ranked]).argsort(kind="stable")[:count]]
         return [self.symbols[column] for column in best.tolist()]
 
     @property
@@ -199,10 +207,10 @@ class MarketView:
         start = row + 1 - self._history
         if start >= self._last_action[row]:  # no price in the window needs adjusting
             return traded[start : row + 1].copy()
-        factors = self._field("factor")
-        prices = factors / factors[-1]
-        prices *= self._field(field)
-        return self._padded(prices)
+        if self._adjustment[0] != row:
+            factors = self._field("factor")
+            self._adjustment = row, factors / factors[-1]
+        return self._padded(self._adjustment[1] * self._field(field))
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
         missing = self._history - len(values)

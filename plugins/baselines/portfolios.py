@@ -1,5 +1,6 @@
 """The classic online portfolio selection agents, which are fully invested and rebalance on every bar."""
 
+from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,10 +42,10 @@ class _Reverting(Agent):
         return {"forecast": np.where(panel.bars["member"], self.forecast(panel.adjusted()).round(12), np.nan)}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        last = self.state.get("weights", {})
-        weights = np.array([last.get(symbol, 0.0) for symbol in market.symbols])
+        symbols, last = market.symbols, self.state.get("weights", {})
+        weights = np.fromiter(map(last.get, symbols, repeat(0.0)), float, len(symbols))
         _update(weights, market.feature("forecast"), self.params.threshold, self.direction, self.damping)
-        chosen = {symbol: weight for symbol, weight in zip(market.symbols, weights.tolist(), strict=True) if weight}
+        chosen = {symbols[column]: weights.item(column) for column in weights.nonzero()[0].tolist()}
         if not chosen:
             return Wait(f"it needs {self.history} bars of history")
         self.state["weights"] = chosen

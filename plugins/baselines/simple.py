@@ -7,12 +7,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from paperdesk import AccountView, Agent, Decision, InputError, MarketView, Orders, Panel, Range, Wait, Weights
 from paperdesk.broker.enums import Request, RequestKind
+from paperdesk.decisions import WaitForGood
 from paperdesk.errors import suggest
 from paperdesk.market.rolling import rolling_mean
 from paperdesk.market.symbols import canonical_symbol
 from paperdesk.market.venues import Market, require_shorts
 
-_HOLDING = Wait("it bought once and holds")
+_HOLDING = WaitForGood("it bought once and holds")
 
 _SPENT = Wait("the cash has run out, and it holds")
 
@@ -56,7 +57,7 @@ class Accumulate(Agent):
         return 1
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        affordable = np.flatnonzero(market.members & (market.close[-1] * self.params.lot <= account.cash))
+        affordable = np.flatnonzero(market.members & (market.close[-1] * self.params.lot <= account.cash)).tolist()
         requests = {market.symbols[column]: Request(RequestKind.ORDER, self.params.lot) for column in affordable}
         return Decision(requests, "buy one more lot", unlevered=True) if requests else _SPENT
 
@@ -89,7 +90,7 @@ class CoinFlip(Agent):
                 return Wait("it drew hold")
             shares = self.params.pair_shares * (1 if draws[0] < activity / 2 else -1)
             return Orders({universe[0]: shares, universe[1]: -shares}, "a random draw", together=True)
-        drawn = {symbol: draw for symbol, draw in zip(universe, draws, strict=True) if draw < activity}
+        drawn = {symbol: draw for symbol, draw in zip(universe, draws.tolist(), strict=True) if draw < activity}
         weights = {symbol: 1 / len(universe) if draw < activity / 2 else 0.0 for symbol, draw in drawn.items()}
         return Weights(weights, "a random draw", keep_others=True) if weights else Wait("it drew hold")
 
