@@ -91,20 +91,33 @@ class SimulatedFeed(Feed):
     def _log_bars(self, market: Market, symbol: str, days: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Return the logs of OHLCV columns with `counts` bars on these days: a random path that joins their closes."""
         closes = self._closes_of(market, symbol, days)
-        parts = []
-        for session, (day, count) in enumerate(zip(days, counts, strict=True), 1):
-            generator = np.random.default_rng([self.params.seed, crc32(symbol.encode()), 0, day])
-            moves, above, below, volume_noise = generator.standard_normal((4, count))
-            if self.params.pattern == "drifts":
-                moves += self._drift(generator.standard_normal(2 * count))[count:]  # under way at the open
-            bar_volatility = self.params.volatility / count**0.5
-            moves = (moves - moves.mean()) * bar_volatility + (closes[session] - closes[session - 1]) / count
-            close = closes[session - 1] + moves.cumsum()
-            open_ = close - moves
-            high = np.maximum(open_, close) + abs(above) * bar_volatility / 2
-            low = np.minimum(open_, close) - abs(below) * bar_volatility / 2
-            parts.append(np.stack([open_, high, low, close, volume_noise / 3 + np.log(_DAILY_VOLUME / count)]))
-        return np.concatenate(parts, axis=1)
+        ends = counts.cumsum()
+        bars = np.empty((len(_COLUMNS), ends[-1]))
+        for count in np.unique(counts).tolist():
+            alike = np.flatnonzero(counts == count)
+            places = ends[alike, None] - count + np.arange(count)
+            bars[:, places] = self._log_sessions(symbol, days[alike], count, closes[alike], closes[alike + 1])
+        return bars
+
+    def _log_sessions(
+        self, symbol: str, days: np.ndarray, count: int, last_closes: np.ndarray, closes: np.ndarray
+    ) -> np.ndarray:
+        """Return the logs of OHLCV as columns × days × bars, for sessions that all have `count` bars."""
+        has_drifts = self.params.pattern == "drifts"
+        draws = np.empty((len(days), 6 if has_drifts else 4, count))
+        key = self.params.seed, crc32(symbol.encode()), 0
+        for day, day_draws in zip(days.tolist(), draws, strict=True):
+            np.random.default_rng([*key, day]).standard_normal(out=day_draws)
+        moves, above, below, volume_noise = draws.transpose(1, 0, 2)[:4]
+        if has_drifts:
+            moves += self._drift(draws[:, 4:].reshape(len(days), -1))[:, count:]  # under way at the open
+        bar_volatility = self.params.volatility / count**0.5
+        moves = (moves - moves.mean(axis=1, keepdims=True)) * bar_volatility + (closes - last_closes)[:, None] / count
+        close = last_closes[:, None] + moves.cumsum(axis=1)
+        open_ = close - moves
+        high = np.maximum(open_, close) + abs(above) * bar_volatility / 2
+        low = np.minimum(open_, close) - abs(below) * bar_volatility / 2
+        return np.stack([open_, high, low, close, volume_noise / 3 + np.log(_DAILY_VOLUME / count)])
 
     def _closes_of(self, market: Market, symbol: str, days: np.ndarray) -> np.ndarray:
         """Return a symbol's log close of the session before these consecutive ones, and then of each of them."""
