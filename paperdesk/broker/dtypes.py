@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from ..compiling import LINKED_ONLY
 from ..market.bars import Record, Records
 
 # Nothing in the broker allocates, so it needs no reference counts, which would cost more than the work.
 # `_nrt` is a private option of numba, which is why pyproject.toml pins numba narrowly.
 NO_REFCOUNTS: dict[str, Any] = {"_nrt": False}
-# Only compiled code may call these functions: leaving out their wrappers for Python saves a third of the compile time.
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-compiled = njit(error_model="numpy", **_NO_WRAPPERS, **NO_REFCOUNTS)
+compiled = njit(error_model="numpy", **LINKED_ONLY, **NO_REFCOUNTS)  # only compiled code may call these functions
 
 
 def _record(*groups: dict[str, str]) -> np.dtype:

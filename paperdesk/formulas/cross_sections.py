@@ -40,7 +40,7 @@ class CrossSections:
             elif name == "ZScore":
                 z_scores(values[bars], values[bars])
             else:
-                _subtract_means(values[bars], own, groups[bars])
+                _subtract_means(values[bars], own, groups[bars], int(own.max()))
 
         in_threads(apply_to, shares(len(values)))
 
@@ -65,9 +65,9 @@ def _scale(values: np.ndarray) -> None:
 
 
 @kernel
-def _subtract_means(values: np.ndarray, own: np.ndarray, groups: np.ndarray) -> None:
+def _subtract_means(values: np.ndarray, own: np.ndarray, groups: np.ndarray, last_group: int) -> None:
     """Subtract from each value the mean of the symbols whose `own` group is its group."""
-    size = own.max() + 2  # the last is NO_INDUSTRY, whose mean is missing
+    size = last_group + 2  # the last is NO_INDUSTRY, whose mean is missing
     for row in range(len(values)):
         # Sums are taken about each group's first value, so that equal values give exactly zero.
         bar, pivots, means, counts = values[row], np.zeros(size), np.zeros(size), np.zeros(size)

@@ -42,19 +42,20 @@ def neutralize(values: np.ndarray, industries: np.ndarray | None, sizes: np.ndar
     `industries` are the codes of `Industries.on`. Either may be None. A stock of unknown size counts as average.
     """
     groups = np.zeros(values.shape, np.int32) if industries is None else (industries - NO_INDUSTRY).astype(np.int32)
-    residuals = _less_group_means(np.ascontiguousarray(values, float), groups)
+    groups, group_count = np.ascontiguousarray(groups), int(groups.max(initial=0)) + 1
+    residuals = _less_group_means(np.ascontiguousarray(values, float), groups, group_count)
     if sizes is None:
         return residuals
     # By the Frisch-Waugh theorem, the slope is that between the two sides' own residuals.
-    _take_out(_less_group_means(np.where(np.isnan(values), np.nan, sizes), groups), residuals)
+    _take_out(_less_group_means(np.where(np.isnan(values), np.nan, sizes), groups, group_count), residuals)
     return residuals
 
 
 @njit(cache=True, nogil=True)
-def _less_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _less_group_means(values: np.ndarray, groups: np.ndarray, group_count: int) -> np.ndarray:
     residuals = np.empty(values.shape)
     for day in range(len(values)):
-        totals, counts = np.zeros((2, groups[day].max() + 1))
+        totals, counts = np.zeros(group_count), np.zeros(group_count)
         for stock, value in enumerate(values[day]):
             if not np.isnan(value):
                 totals[groups[day, stock]] += value

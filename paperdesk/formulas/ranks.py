@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
+from ..compiling import LINKED_ONLY
 from ..threads import in_threads
 from .simd import FLAT, kernel
 
@@ -16,6 +17,7 @@ MIN_STOCKS = 5
 # In the kernels, `x == x` is False only for NaN, and an unsigned index saves numba's check for a negative one.
 # Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
 _summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+_helper: Any = njit(error_model="numpy", **LINKED_ONLY)
 _MISSING = 2**63 - 1  # the key that sorts last
 _CACHED_CELLS = 64_000
 
@@ -107,7 +109,7 @@ def _sorted_keys(values: np.ndarray) -> np.ndarray:
     return keys
 
 
-@kernel
+@_helper
 def _column_bits(stocks: int) -> int:
     return max(16, int(np.log2(stocks)) + 1)
 
@@ -126,7 +128,7 @@ def _keys(values: np.ndarray) -> np.ndarray:
     return keys
 
 
-@kernel
+@_helper
 def _rank_day(keys: np.ndarray, out: np.ndarray, missing: float) -> int:
     """Write one day's scaled ranks into `out`, given its sorted keys, and return how many stocks have a rank."""
     bits = _column_bits(len(out))
@@ -246,7 +248,7 @@ def _cosine(x: np.ndarray, y: np.ndarray) -> float:
     return xy / sqrt(xx * yy)
 
 
-@kernel
+@_helper
 def _keys_known_in(keys: np.ndarray, other: np.ndarray) -> np.ndarray:
     mask = (1 << _column_bits(len(other))) - 1
     kept, count = np.empty_like(keys), 0

@@ -37,6 +37,8 @@ from numba.core.typeconv.castgraph import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_jitable, register_model
 
+from ..compiling import LINKED_ONLY
+
 LANES = 16
 Lanes = Any  # exists only in compiled code
 Pointer = Any  # likewise
@@ -73,7 +75,8 @@ _STRIP: Any = types.CPointer(types.float64)
 _CALL: Any = types.NamedTuple([*[_STRIP] * 5, types.CPointer(types.int64), *[types.int64] * 7, types.float64], Call)
 
 kernel: Any = njit(cache=True, nogil=True, error_model="numpy")  # for compiled functions that Python calls
-inlined: Any = register_jitable(forceinline=True, error_model="numpy")  # for their helpers, which may pass Lanes
+# For their helpers, which may pass Lanes.
+inlined: Any = register_jitable(forceinline=True, error_model="numpy", **LINKED_ONLY)
 _intrinsic: Any = intrinsic
 _infer_global: Any = infer_global
 _cfunc: Any = cfunc(types.void(_CALL), cache=True, error_model="numpy")

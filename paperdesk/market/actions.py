@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
+from ..compiling import LINKED_ONLY
 from ..errors import SymbolError
 from .bars import day_numbers
 from .grid import Grid
@@ -134,7 +135,7 @@ def _infer_splits(
     return steps
 
 
-@njit
+@njit(**LINKED_ONLY)
 def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
     """Return the simple ratio that `step`, a quotient of two rounded factors, is within rounding of, or else `step`."""
     unit = _decimal_unit(factor, _decimal_unit(last_factor, 0.01))
@@ -146,14 +147,14 @@ def _unrounded_step(step: float, factor: float, last_factor: float) -> float:
     return step if ratio == 1 else ratio  # a step near 1 is a small dividend
 
 
-@njit
+@njit(**LINKED_ONLY)
 def _decimal_unit(price: float, unit: float) -> float:
     while unit > 1e-8 and abs(price / unit - np.rint(price / unit)) > 1e-4:
         unit /= 10
     return unit
 
 
-@njit
+@njit(**LINKED_ONLY)
 def _round_ratio(step: float, error: float) -> float:
     """Return a simple fraction within a relative `error` of `step`, such as 2 for 1.99997, or else `step`."""
     for whole in (1, 2, 3, 4, 5, 10):

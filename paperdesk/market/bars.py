@@ -8,6 +8,7 @@ import pandas as pd
 from numba import njit
 from numpy.typing import ArrayLike
 
+from ..compiling import LINKED_ONLY
 from .times import DAY
 from .venues import VENUES, Market
 
@@ -136,7 +137,7 @@ def derive_fields(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
             bar.fell = fell
 
 
-@njit(cache=True)
+@njit(**LINKED_ONLY)
 def _repeats(bar: Record, previous: Record) -> bool:
     has_same_prices = bar.close == previous.close and bar.high == previous.high and bar.low == previous.low
     return has_same_prices and (np.isnan(bar.volume) or bar.volume == previous.volume)

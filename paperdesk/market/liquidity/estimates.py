@@ -3,9 +3,10 @@
 import numpy as np
 from numba import njit
 
+from ...compiling import LINKED_ONLY
 from ..bars import Record
 
-inlined = njit(error_model="numpy", forceinline=True)
+inlined = njit(error_model="numpy", forceinline=True, **LINKED_ONLY)
 
 _YOUNG_BARS = 32  # with fewer, estimates are renewed on every bar
 _PRIOR_BARS = 4  # the weight of the market's default volatility
@@ -17,7 +18,7 @@ _SWING_ERRORS = 1.5
 _CLEAR_CORRELATION = 0.22  # a moment this strong needs fewer standard errors than a faint one
 
 
-@njit(error_model="numpy")
+@njit(error_model="numpy", **LINKED_ONLY)
 def update_estimates(state: Record, sums: Record, earlier: Record, recent: Record, day: int, settings: Record) -> None:
     """Recompute a symbol's half spread, volatility, daily traded value and misprint threshold from its sums."""
     state.is_young = earlier.bars + sums.bars < _YOUNG_BARS
