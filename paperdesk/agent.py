@@ -179,6 +179,10 @@ class Agent:
         """Return what to trade at the next open, given the bar that has just closed. None asks for nothing new."""
         raise NotImplementedError(f"{type(self).__name__} needs a method decide(self, market, account).")
 
+    def baseline_params(self, name: str, panel: Panel) -> Mapping[str, Any]:
+        """Return the parameters that make one of the `baselines` a fair match, given the bars up to the test."""
+        return {}
+
     def findings(self, replay: Replay) -> Sequence[Finding]:
         """Return the agent's own remarks, figures and charts for the report on a finished replay."""
         return ()
@@ -237,6 +241,11 @@ class LearningAgent(Agent):
     @classmethod
     def check_training(cls, params: Any, market: Market, symbols: tuple[str, ...]) -> None:
         """Raise InputError if no model can be trained on this market and these symbols (empty if not yet known)."""
+
+    @classmethod
+    def training_params(cls, params: Any, symbols: tuple[str, ...]) -> Any:
+        """Return the parameters with which to train on these symbols, for an agent whose defaults depend on them."""
+        return params
 
     @classmethod
     def check_interval(cls, market: Market, interval: int) -> None:

@@ -240,7 +240,8 @@ class FoldJob:
             for name in agent_cls.baselines:
                 if name != spec.name:
                     with suppress(InputError):  # a baseline that cannot trade this market is left out
-                        result.baselines[name] = summarise(make_agent(name, {}))
+                        matched = agent.baseline_params(name, panel[: self.fold.opens + 1])
+                        result.baselines[name] = summarise(make_agent(name, matched))
             return result
 
     def _train(self, panel: Panel, progress: Progress) -> Model:

@@ -171,6 +171,7 @@ def train_into(
 ) -> Model:
     """Train an agent and return its model, which is also saved if there is a `folder`."""
     agent_cls.check_training(params, training.panel.market, training.panel.symbols)
+    params = agent_cls.training_params(params, training.panel.symbols)
     seed = getattr(params, "seed", None)
     if seed not in (None, *training.seeds):
         raise InputError(f"--set seed={seed} picks one of a model's seeds to trade. To train, use --seed {seed}.")

@@ -18,6 +18,8 @@ class DistancePairs(Agent):
         trading: PositiveInt = 126  # bars until all are closed and chosen again
         threshold: PositiveFloat = 2.0  # standard deviations of the gap at which to open
         top: PositiveInt = 1  # how many of the closest pairs it trades
+        gross: float = Field(1.0, gt=0, le=2)  # all legs' value over equity, while every pair is open
+        together: bool = True  # a bar's trades all fill or none does, so that one halted stock holds up every pair
 
         ranges: ClassVar[Any] = {
             "formation": Range(60, 500, log=True),
@@ -67,9 +69,9 @@ class DistancePairs(Agent):
         for pair in pairs:
             for symbol, sign in zip(pair["legs"], (1, -1), strict=True):
                 if symbol in moved:
-                    weights[symbol] += sign * pair["side"] / (2 * len(pairs))
+                    weights[symbol] += self.params.gross * sign * pair["side"] / (2 * len(pairs))
         note = "a new period begins" if ended else "a gap opened or closed"
-        return Weights(weights, note, because, together=not ended, keep_others=not ended)
+        return Weights(weights, note, because, together=self.params.together and not ended, keep_others=not ended)
 
     def _form_pairs(self, market: MarketView, age: int) -> dict:
         """Choose the pairs with the closest normalised prices, and return the state for a new trading period."""

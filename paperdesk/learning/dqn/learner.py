@@ -204,13 +204,18 @@ class Policy:
         self._learner: DQN | None = None
 
     def q_values(self, state: np.ndarray) -> np.ndarray:
-        states = torch.from_numpy(state).expand(len(self._seeds), 1, -1)
-        return self._network.forward(states).numpy()[self._ensemble_members, 0].mean(axis=0).round(9)
+        """Return the Q-values of a state, or a row of them for each row of several states."""
+        states = torch.from_numpy(state).expand(len(self._seeds), -1 if state.ndim > 1 else 1, -1)
+        q_values = self._network.forward(states).numpy()[self._ensemble_members].mean(axis=0).round(9)
+        return q_values if state.ndim > 1 else q_values[0]
 
     def learn(
         self, settings: DQNSettings, agent_state: dict[str, Any], transition: Mapping[str, Any] | None, state_size: int
     ) -> None:
-        """Store `transition`, if any, and take a gradient step once enough are stored. `agent_state` keeps it all."""
+        """Store `transition`, if any, and take a gradient step once enough are stored. `agent_state` keeps it all.
+
+        It holds several transitions if its `actions` are an array.
+        """
         if self._learner is None:
             environment = VectorEnv()
             environment.state_size = state_size
@@ -226,8 +231,9 @@ class Policy:
             agent_state[_MODEL_DIGEST] = digest
         learner, buffer = self._learner, self._learner.replay_buffer
         if transition:
-            per_seed = {name: np.array([[value]] * len(self._seeds)) for name, value in transition.items()}
-            buffer.add(**per_seed, done=np.zeros((len(self._seeds), 1), bool))
+            rows = transition if np.ndim(transition["actions"]) else {key: [row] for key, row in transition.items()}
+            per_seed = {name: np.array([values] * len(self._seeds)) for name, values in rows.items()}
+            buffer.add(**per_seed, done=np.zeros(per_seed["actions"].shape, bool))
             if len(buffer) >= min(settings.batch, settings.memory, 32):
                 generators = [np.random.default_rng([seed, buffer.total_added]) for seed in self._seeds]
                 learner.update(np.stack([generator.random(settings.batch) for generator in generators]))
