@@ -67,6 +67,7 @@ class AgentSpec:
         if self.agent_cls.reads_future(self.params):
             raise InputError(f"With these settings {self.name} reads the future, so it gets no verdict. Use `replay`.")
         if issubclass(self.agent_cls, LearningAgent):
+            self.agent_cls.check_interval(panel.market, panel.interval)
             self.agent_cls.check_training(self.params, panel.market, panel.symbols)
 
     def with_file_copies(self, copies: Mapping[Path, Path]) -> Self:
