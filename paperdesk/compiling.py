@@ -1,15 +1,20 @@
-"""numba's options for a function that only compiled code calls, which then compiles in about two thirds of the time.
+"""Ways to use numba that take less time to compile a function, and to load it from the cache.
 
 numba optimises each function together with all that it calls, and generates machine code for them. A caller then links
 in its callees' LLVM code and does both again, so only the work for the outermost function is ever used. `LINKED_ONLY`
-skips the rest. It relies on numba's internal `Compiler` and `JITCodeLibrary`.
+skips the rest, which saves a third of the time. This module relies on numba's internal classes.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from numba import njit
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _LinkedLibrary(JITCodeLibrary):
@@ -36,3 +41,26 @@ class _LinkedCompiler(Compiler):
 
 # Use it as `@njit(**LINKED_ONLY)`, without `cache`. Calling such a function from Python crashes the process.
 LINKED_ONLY: dict[str, Any] = {"pipeline_class": _LinkedCompiler, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+class _QuickCache(FunctionCache):
+    """A cache that loads machine code without first setting up the compiler, which takes 0.2 s and imports scipy."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)  # the one part of the set-up that numeric code calls
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def cached_njit(**options: Any) -> Callable[[Function], Function]:
+    """Return a decorator like `njit(cache=True, **options)`, for a function that uses only numbers and arrays.
+
+    Text, dicts, sets and linear algebra need the compiler's set-up, so a function with those must use `njit`.
+    """
+
+    def decorate(function: Function) -> Function:
+        dispatcher: Any = njit(**options)(function)
+        dispatcher._cache = _QuickCache(function)
+        return dispatcher
+
+    return decorate

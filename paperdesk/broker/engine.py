@@ -5,8 +5,8 @@ from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
+from ..compiling import cached_njit
 from ..market import bars as bar_layout
 from ..market.bars import Record, Records
 from .accounting import has_traded
@@ -113,7 +113,7 @@ def _period_of(rate_periods: Records, day: int) -> int:
 
 
 def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
-    @njit(cache=True, **NO_REFCOUNTS)
+    @cached_njit(**NO_REFCOUNTS)
     def advance(
         bars: Records,
         clock: Records,
@@ -154,7 +154,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
                         curves[index, account.row] = account.equity
         return -1
 
-    @njit(cache=True, **NO_REFCOUNTS)
+    @cached_njit(**NO_REFCOUNTS)
     def slippage(bars: Records, account: Record, positions: Records, value: float, fractions: np.ndarray) -> None:
         """Fill `fractions`, by bar and symbol, with the relative slippage of buying this value at the last close."""
         _ = sources

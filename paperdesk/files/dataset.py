@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, UnknownSymbolError, suggest
+from ..market.bars import sorted_distinct
 from ..market.symbols import canonical_symbol, ticker_of
 from ..market.venues import Market
 from .action_columns import combined_actions
@@ -127,7 +128,7 @@ class DatasetReader:
             files = read_price_files(path, price_paths, market, wanted, self._hints, self._fields)
         facts = PriceFacts.of(files, {file.path for file in files if len(file.bars)})
         bars = _joined_bars(files, self._choose_symbols(facts, wanted))
-        times = np.sort(pd.unique(np.concatenate([file.times for file in files])))
+        times = sorted_distinct(np.concatenate([file.times for file in files]))
         return self._with_tables(Dataset(bars, times, members=members), facts, table_paths, since, until)
 
     def read_span(self, start: int, end: int) -> Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..market.bars import interval_of, seconds_of
+from ..market.bars import interval_of, seconds_of, sorted_distinct
 from ..market.symbols import symbols_in_names
 from ..market.times import DAY, interval_name
 from ..market.venues import Market
@@ -69,7 +69,7 @@ class BarSpacing(NamedTuple):
     def of(cls, file: PriceFile) -> Self:
         if file.daily:
             return cls(file.path.name, DAY, DAY)
-        labels = np.unique(seconds_of(file.times))
+        labels = sorted_distinct(seconds_of(file.times))
         shortest = int(np.diff(labels).min()) if len(labels) >= _ENOUGH_TIMES else 0
         return cls(file.path.name, min(interval_of(labels), DAY // 2), shortest)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..market.bars import sorted_distinct
 from .combining import merge_bars
 from .infer.hints import Assumed
 from .price_checks import is_repeated_bar
@@ -54,7 +55,7 @@ def joined(pieces: Iterable[PriceFile]) -> PriceFile:
     file = pieces[-1]
     if len(pieces) > 1:
         bars = pd.concat([piece.bars for piece in pieces], ignore_index=True)
-        file = replace(file, bars=bars, times=pd.unique(np.concatenate([piece.times for piece in pieces])))
+        file = replace(file, bars=bars, times=sorted_distinct(np.concatenate([piece.times for piece in pieces])))
     return replace(file, bars=with_auctions_merged(file.bars)) if STAMP in file.bars else file
 
 

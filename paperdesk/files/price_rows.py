@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..market.bars import seconds_of
+from ..market.bars import run_starts, seconds_of
+from ..market.times import DAY
 from ..market.venues import Market
 from .action_columns import ACTION_COLUMNS, actions_in, has_train_test_column
 from .columns import ALL_FIELDS
@@ -240,8 +241,9 @@ class RowReader:
 
     def _infer_times(self, table: RawTable, datetimes: Datetimes, is_usable: np.ndarray) -> _Times:
         in_use = _in_use(datetimes, is_usable) & ~np.isnat(datetimes.written)
-        written, dates = datetimes.written[in_use], datetimes.dates[in_use]
+        written = datetimes.written[in_use]
         if _is_daily(written):
+            dates = datetimes.dates[in_use]
             if not table.is_dataset_bars:
                 refuse_longer_bars(table.path, dates)
             return _Times(datetimes.order, datetimes.is_order_proved, None, np.unique(written - dates))
@@ -276,7 +278,10 @@ def _in_use(datetimes: Datetimes, usable: np.ndarray) -> np.ndarray:
 
 def _distinct_times(times: pd.Series, is_usable: np.ndarray) -> pd.DataFrame:
     """Return the first row that has each time, among the usable rows and among the others."""
-    is_first = ~pd.Series(2 * distinct(times)[0].astype(np.int64) + is_usable).duplicated().to_numpy()
+    codes, values = distinct(times)
+    if len(values) > len(times):  # none repeats, since the values end with a blank
+        return times.to_frame().assign(is_usable=is_usable)
+    is_first = ~pd.Series(2 * codes.astype(np.int64) + is_usable).duplicated().to_numpy()
     return times.loc[is_first].to_frame().assign(is_usable=is_usable[is_first])
 
 
@@ -291,8 +296,9 @@ def _unreadable(table: RawTable, name: str, values: ArrayLike) -> tuple[pd.Index
 
 def _is_daily(written: np.ndarray) -> bool:
     """Return whether distinct timestamps are those of daily bars: all midnights, or mostly one a day over several."""
-    days = written.astype("M8[D]")
-    if (written == days).all():
+    seconds = seconds_of(written)
+    days = seconds // DAY
+    if (seconds == days * DAY).all():
         return True
-    day_count = len(pd.unique(days.view(np.int64)))
+    day_count = len(pd.unique(days[run_starts(days)]))
     return day_count > 1 and len(written) < 1.5 * day_count

@@ -8,7 +8,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import IO
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -17,8 +16,9 @@ from . import limits
 from .columns import extra_headings, find_columns
 from .containers import TOO_LARGE, open_text_bytes
 from .infer.csv_dialect import MAX_HEADER_LINE, CsvDialect, allow_huge_cells, find_dialect
-from .infer.values import TEXT, arrow_of, compute, is_filled
+from .infer.values import TEXT, compute, is_filled
 from .limits import require_within
+from .raw_cells import Cells, split_cells
 from .raw_table import FIELD, OTHER, SURPLUS, NeedsWholeFile, RawTable, Request
 from .suffixes import TEXT_SUFFIXES
 
@@ -32,6 +32,8 @@ def decode_text(raw: bytes) -> tuple[str, str | None]:
     if b"\0" not in raw:
         with suppress(UnicodeDecodeError):  # UTF-8 is tried first, as its accents are valid GBK
             return raw.decode("utf-8-sig"), "utf-8-sig"
+    import charset_normalizer  # it is slow to import, and few files need it
+
     best = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=1).best()
     return (str(best), best.encoding) if best else ("\0", None)
 
@@ -94,7 +96,7 @@ class TextReader:
                 raise InputError(f"{self._path} is not a text file. Save it as CSV, or as Parquet named *.parquet.")
             self._can_grow &= b"\0" not in raw
             raw = text.encode()
-        return raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in raw else raw
 
     def _decoded(self, raw: bytes) -> str:
         if self._encoding:
@@ -162,33 +164,24 @@ class TextReader:
         counted = count + (self._lines - dialect.lines_above if self._has_limits else 0)
         require_within(path, counted, limits.MAX_ROWS, "rows")
         require_within(path, counted * len(dialect.header), limits.MAX_TEXT_CELLS, "cells")
-        rows = pd.read_csv(
-            io.BytesIO(body),
-            sep=dialect.separator,
-            usecols=list({str(at) for group in self._groups.values() for at in group.values()}),
-            index_col=False,
-            dtype=TEXT,
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-        )
-        offsets = np.arange(1, count + 1) if count == len(rows) else _first_lines(body, dialect.separator)[: len(rows)]
-        rows = rows.set_axis(self._lines + offsets)
+        cells = split_cells(body, dialect.separator, {at for group in self._groups.values() for at in group.values()})
+        rows = len(cells[len(dialect.header)])
+        offsets = np.arange(1, count + 1) if count == rows else _first_lines(body, dialect.separator)[:rows]
+        lines = pd.Index(self._lines + offsets)
         self._lines += count
-        frames = [_symbol_frame(rows, symbol, positions) for symbol, positions in self._groups.items()]
+        frames = [_symbol_frame(cells, lines, symbol, positions) for symbol, positions in self._groups.items()]
         frame = pd.concat(frames).fillna("") if len(frames) > 1 else frames[0]
         return RawTable(path, frame, dialect.header, dialect, self._request.hints, self._labels, self._extras)
 
 
-def _symbol_frame(rows: pd.DataFrame, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
+def _symbol_frame(cells: Cells, lines: pd.Index, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
     # In Arrow, since pandas takes longer for each call than for the few rows that a growing file gains.
-    cells = dict(rows.items())
-    columns = {name: compute("utf8_trim_whitespace", arrow_of(cells[str(at)])) for name, at in positions.items()}
+    columns = {name: compute("utf8_trim_whitespace", cells[at]) for name, at in positions.items()}
     # Beside other symbols, one that has no bar at some time leaves all its cells empty but the shared time.
     shared = ("date", "time") if symbol else ()
     names = [name for name in positions if name not in shared and not name.startswith((FIELD, OTHER))]
     filled = np.logical_or.reduce([is_filled(columns[name]) for name in names])
-    frame = pd.DataFrame({name: pd.array(text, TEXT) for name, text in columns.items()}, rows.index, copy=False)
+    frame = pd.DataFrame({name: pd.array(text, TEXT) for name, text in columns.items()}, lines, copy=False)
     frame = frame if filled.all() else frame.loc[filled]
     return frame.assign(symbol=symbol) if symbol else frame
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
-from ..compiling import LINKED_ONLY
+from ..compiling import LINKED_ONLY, cached_njit
 from ..errors import SymbolError
 from .bars import day_numbers
 from .grid import Grid
@@ -84,7 +84,7 @@ def infer_adjustments(bars: np.ndarray, grid: Grid) -> np.ndarray:
     return np.array(steps, STEP)
 
 
-@njit(cache=True)
+@cached_njit()
 def _infer_splits(
     bars: np.ndarray, values: np.ndarray, kind: int, last_rows: np.ndarray, blocks: np.ndarray
 ) -> list[tuple[int, int, float, int]]:

@@ -8,7 +8,7 @@ import pandas as pd
 from numba import njit
 from numpy.typing import ArrayLike
 
-from ..compiling import LINKED_ONLY
+from ..compiling import LINKED_ONLY, cached_njit
 from .times import DAY
 from .venues import VENUES, Market
 
@@ -85,6 +85,16 @@ def local_times(utc: ArrayLike, zone: str) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(zone).tz_localize(None)
 
 
+def sorted_distinct(times: np.ndarray) -> np.ndarray:
+    """Return the distinct times in order. One symbol's are so already, which is quicker to see than to bring about."""
+    return times if (times[1:] > times[:-1]).all() else np.sort(pd.unique(times))
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Return the index at which each run of equal whole numbers begins."""
+    return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+
+
 def interval_of(labels: np.ndarray) -> int:
     """Return the most common gap in seconds between sorted bar times, or a day if there is none up to 12 hours."""
     if len(labels) < 2 or not (labels % DAY).any():
@@ -97,15 +107,18 @@ def interval_of(labels: np.ndarray) -> int:
 def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
     """Return a CLOCK record for each bar label, which adds the date of its session in the market's time zone."""
     local = labels if interval == DAY else seconds_of(local_times(labels.astype("M8[s]"), VENUES[market].zone))
-    days = (local // DAY).astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
     clock = np.empty(len(labels), CLOCK)
-    clock["time"], clock["day"] = labels, days.view("i8")
-    clock["date"] = months.view("i8") * MONTH + (days - months).view("i8")
+    clock["time"], clock["day"] = labels, local // DAY
+    # Finding a day's month is slow, so it is done once for each run of bars on one day.
+    starts = run_starts(clock["day"])
+    days = clock["day"][starts].astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    dates = months.view("i8") * MONTH + (days - months).view("i8")
+    clock["date"] = dates.repeat(np.diff(starts, append=len(labels)))
     return clock
 
 
-@njit(cache=True)
+@cached_njit()
 def derive_fields(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
     """Set the fields of each bar that follow from the bar before it, in the rows from `start` on.
 

@@ -2,14 +2,14 @@
 
 from datetime import date, timedelta
 from functools import cache
-from importlib import import_module
 from math import ceil
 
 import numpy as np
 import pandas as pd
 
+from .holidays import exchange_holidays
 from .rules import Venue
-from .times import DAY, HOUR, MINUTE, day_number
+from .times import DAY, HOUR, day_number
 from .venues import VENUES, Market
 
 FIRST_DAY, LAST_DAY = day_number(date(1899, 12, 31)), day_number(date(2100, 12, 31))
@@ -22,7 +22,7 @@ class Calendar:
     def __init__(self, market: Market, extra_holidays: tuple[date, ...] = ()) -> None:
         venue = VENUES[market]
         self._hours = [(int(start.total_seconds()), int(end.total_seconds())) for start, end in venue.hours]
-        holidays, early_closes = _exchange_holidays(venue.calendar, venue.zone) if venue.calendar else ([], {})
+        holidays, early_closes = exchange_holidays(venue.calendar, venue.zone) if venue.calendar else ([], {})
         holidays = [*holidays, *venue.extra_holidays, *extra_holidays]
         last_known_year = max(day.year for day in holidays) if holidays and not venue.always_open else 2100
         self.known_until = day_number(date(last_known_year + 1, 1, 1)) * DAY
@@ -58,7 +58,7 @@ class Calendar:
 
     def periods(self, days: np.ndarray) -> np.ndarray:
         """Return the trading periods' (start, end) times as days × periods × 2. A closed day gets the usual hours."""
-        return self._periods[days - FIRST_DAY]
+        return self._periods.take(days - FIRST_DAY, axis=0)
 
     def opens(self, label: int, interval: int) -> int:
         return int(self._day_opens[label // DAY - FIRST_DAY]) if interval == DAY else label
@@ -123,24 +123,6 @@ class Calendar:
 @cache
 def calendar_of(market: Market, extra_holidays: tuple[date, ...] = ()) -> Calendar:
     return Calendar(market, extra_holidays)
-
-
-@cache
-def _exchange_holidays(code: str, zone: str) -> tuple[list[date], dict[int, int]]:
-    """Return an exchange's holidays from exchange-calendars, and each short day's close in seconds after midnight."""
-    module = import_module(f"exchange_calendars.exchange_calendar_{code.lower()}")
-    calendar_cls = getattr(module, f"{code}ExchangeCalendar")
-    has_rules = vars(calendar_cls).keys() & {"regular_holidays", "special_closes", "special_closes_adhoc"}
-    if hasattr(calendar_cls, "precomputed_holidays") and not has_rules:  # the list is all, and is quicker to read
-        return [day.date() for day in pd.DatetimeIndex(calendar_cls.precomputed_holidays())], {}
-
-    first, last = pd.to_datetime(["1970-01-01", "2060-12-31"])
-    first = max(first, calendar_cls.bound_min() or first)
-    last = min(last, calendar_cls.bound_max() or last)
-    exchange = calendar_cls(first, last)
-    closed = pd.bdate_range(exchange.first_session, last).difference(exchange.sessions)
-    short = [close.tz_convert(zone) for close in exchange.closes.loc[exchange.early_closes]]
-    return [day.date() for day in closed], {day_number(at.date()): at.hour * HOUR + at.minute * MINUTE for at in short}
 
 
 def in_calendar(times: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from numba import njit
 
+from ..compiling import cached_njit
 from ..errors import InputError
 from ..files.dataset import Dataset
 from ..memory import release_memory
@@ -157,7 +158,7 @@ def describe_faults(grid: Grid, faults: np.ndarray, misprints: list[tuple[int, i
     ]
 
 
-@njit(cache=True)
+@cached_njit()
 def _fill_cells(
     bars: np.ndarray,
     blank: np.ndarray,

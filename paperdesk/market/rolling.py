@@ -4,7 +4,8 @@ A running sum is faster, but its last bits depend on where it began, and the dae
 """
 
 import numpy as np
-from numba import njit
+
+from ..compiling import cached_njit
 
 
 def rolling_mean(values: np.ndarray, window: int) -> np.ndarray:
@@ -28,7 +29,7 @@ def _moments(values: np.ndarray, window: int, deviation: bool) -> np.ndarray:
     return _slide(flat, len(flat) // max(len(values), 1), window, deviation).reshape(values.shape)
 
 
-@njit(cache=True)
+@cached_njit()
 def _slide(flat: np.ndarray, width: int, window: int, deviation: bool) -> np.ndarray:
     """Return the rolling mean or deviation down each of the `width` columns of an array, flattened to vectorise."""
     result = np.full(len(flat), np.nan)

@@ -4,10 +4,10 @@ from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 
 from paperdesk import AccountView, Agent, Decision, MarketView, Panel, Range, Wait, Weights
+from paperdesk.compiling import cached_njit
 from paperdesk.market.rolling import rolling_mean
 
 
@@ -85,7 +85,7 @@ class Wmamr(_Reverting):
         return rolling_mean(closes / np.vstack([closes[:1] * np.nan, closes[:-1]]), self.params.window)
 
 
-@njit(cache=True)
+@cached_njit()
 def _update(weights: np.ndarray, forecast: np.ndarray, threshold: float, direction: float, damping: float) -> None:
     """Move `weights` in place so that weights · `forecast` rises (`direction` 1) or falls (-1) toward `threshold`."""
     known = np.isfinite(forecast)
@@ -100,7 +100,7 @@ def _update(weights: np.ndarray, forecast: np.ndarray, threshold: float, directi
         weights[known] = _onto_simplex(last + step * excess)
 
 
-@njit(cache=True)
+@cached_njit()
 def _onto_simplex(point: np.ndarray) -> np.ndarray:
     """Return the weights nearest to `point` that are non-negative and sum to 1 (Duchi et al., 2008)."""
     point = point - point.max()  # a long step would otherwise drown the 1 in rounding

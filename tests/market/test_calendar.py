@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
 
 import exchange_calendars
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from paperdesk.market.calendar import Calendar, calendar_of
+from paperdesk.market.holidays import exchange_holidays
 from paperdesk.market.times import DAY, HOUR, MINUTE, day_number
 from paperdesk.market.venues import VENUES
 
@@ -76,3 +78,17 @@ def test_looking_back_reaches_far_enough(market, interval):
     calendar, now = calendar_of(market), at("2024-12-27 15:00")
     closes = calendar.closes(calendar.labels(day_number(date(2021, 1, 1)), now // DAY, interval), interval)
     assert 500 <= np.count_nonzero((closes > calendar.back(now, 500, interval)) & (closes <= now)) < 8_000
+
+
+def test_stored_holidays_are_the_librarys_and_a_damaged_copy_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    read = partial(exchange_holidays.__wrapped__, "XNYS", "America/New_York")
+    closed, short = fresh = read()
+    assert date(2024, 7, 4) in closed
+    assert short[day_number(date(2024, 7, 3))] == 13 * HOUR
+    assert read() == fresh
+    [path] = tmp_path.rglob("*.json")
+    stored = path.read_bytes()
+    path.write_bytes(stored[:100])
+    assert read() == fresh
+    assert path.read_bytes() == stored

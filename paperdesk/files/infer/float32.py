@@ -1,7 +1,8 @@
 """Widening float32 to the float64 of its shortest decimal, so that 10.05 stays 10.05."""
 
 import numpy as np
-from numba import njit
+
+from ...compiling import cached_njit
 
 # Every power of ten up to 1e22 is exact in float64, so one division or product rounds correctly.
 POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
@@ -21,7 +22,7 @@ def shortest_decimals(values: np.ndarray) -> np.ndarray:
     return wide
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _widen(narrow: np.ndarray, bits: np.ndarray, wide: np.ndarray) -> None:
     """Fill `wide` with each float32's shortest decimal, or with NaN where arithmetic cannot find it exactly."""
     for row in range(len(narrow)):

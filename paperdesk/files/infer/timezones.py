@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ...market.bars import interval_of, local_times, seconds_of
+from ...market.bars import interval_of, local_times, seconds_of, sorted_distinct
 from ...market.calendar import FIRST_DAY, LAST_DAY, calendar_of, in_extended_hours
 from ...market.rules import Venue
 from ...market.times import DAY, HOUR, MINUTE
@@ -39,7 +39,7 @@ def infer_stamping(table: RawTable, datetimes: Datetimes, in_use: np.ndarray, ma
         zone = _infer_zone(table, datetimes.written[in_use & zoneless], market)
     times = _in_utc(datetimes, zone)[in_use]
     label = Assumed(hints.label, GIVEN) if hints.label else _infer_label(table, times, market)
-    return Stamping(zone, label, interval_of(np.unique(_whole_ends(times))) if label.value == "close" else 0)
+    return Stamping(zone, label, interval_of(sorted_distinct(_whole_ends(times))) if label.value == "close" else 0)
 
 
 def bar_opens(datetimes: Datetimes, in_use: np.ndarray, stamping: Stamping, market: Market) -> np.ndarray:
@@ -97,10 +97,10 @@ def _infer_zone(table: RawTable, written: np.ndarray, market: Market) -> Assumed
         return Guessed(zone, "the bars fall in the extended hours")
     for zone, times in times_by_zone.items():
         # Hourly bars often begin on the hour, so that the first begins before its session.
-        ends = times + interval_of(np.unique(times))
+        ends = times + interval_of(sorted_distinct(times))
         if (_in_session(times, market)[0] | _in_session(ends, market)[1]).mean() >= _NEARLY_ALL:
             return Guessed(zone, "the bars overlap the sessions")
-    if len(np.unique(clocks % DAY // HOUR)) > 20:
+    if np.count_nonzero(np.bincount(clocks % DAY // HOUR)) > 20:
         return Guessed("UTC", "the default")
     raise InputError(
         f"{table.quote('time', table.frame.index[0])} has no zone, and the bars fit the {market} market's hours "
@@ -123,8 +123,11 @@ def _infer_label(table: RawTable, times: np.ndarray, market: Market) -> Assumed:
 
 def _middle_sample(times: np.ndarray) -> np.ndarray:
     seconds = seconds_of(times)
-    seconds = np.sort(seconds[_in_calendar(seconds)])
-    return seconds[np.abs(seconds - seconds[len(seconds) // 2]) < _SAMPLE_DAYS * DAY] if len(seconds) else seconds
+    seconds = np.sort(seconds[_in_calendar(seconds)], kind="stable")  # which is quick if they are in order
+    if not len(seconds):
+        return seconds
+    middle, reach = seconds[len(seconds) // 2], _SAMPLE_DAYS * DAY
+    return seconds[seconds.searchsorted(middle - reach, "right") : seconds.searchsorted(middle + reach)]
 
 
 def _in_calendar(seconds: np.ndarray) -> np.ndarray:

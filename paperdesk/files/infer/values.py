@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 from pandas.arrays import ArrowExtensionArray
+from pyarrow.types import is_large_string, is_timestamp
 
 from ...errors import InputError
 from ..raw_table import RawTable
@@ -25,6 +26,7 @@ EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 RATIO = r"(?i)^(?P<new>[\d.,]+)[ -]*(?::|/|for)[ -]*(?P<old>[\d.,]+)$"
 TEXT = pd.StringDtype(na_value=np.nan)
 _EXACT_DIGITS = 15  # a float64 holds every whole number of this length
+_FIRST_VALUES = 1_000  # these show at once that most unsorted columns are so
 POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 
@@ -64,10 +66,28 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
         return np.zeros(0, np.int32), as_text(column)
     if pa.types.is_nested(arrow_of(column).type):
         column = as_text(column)
-    encoded = arrow_of(column).dictionary_encode(null_encoding="encode").combine_chunks()
+    stored = arrow_of(column)
+    if _is_strictly_sorted(stored):  # as one symbol's times are, which would take longer to hash than to parse
+        values = pa.chunked_array([*stored.chunks, pa.nulls(1, stored.type)])
+        return np.arange(len(stored), dtype=np.int32), pd.Series(ArrowExtensionArray(values))
+    encoded = stored.dictionary_encode(null_encoding="encode").combine_chunks()
     values = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
     codes = encoded.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
     return codes, pd.Series(ArrowExtensionArray(values))
+
+
+def _is_strictly_sorted(values: pa.ChunkedArray) -> bool:
+    """Return whether a long column of text or times always rises or always falls, so that no value repeats."""
+    if (
+        len(values) < _FIRST_VALUES
+        or values.null_count
+        or not (is_large_string(values.type) or is_timestamp(values.type))
+    ):
+        return False
+    return any(
+        all(compute("all", compute(order, part[:-1], part[1:])).as_py() for part in (values[:_FIRST_VALUES], values))
+        for order in ("less", "greater")
+    )
 
 
 def read_text(column: pd.Series) -> pd.Series:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
+from ...compiling import cached_njit
 from ...errors import SymbolError
 from ...files.infer.units import has_fractional_cents
 from ..actions import ADJ_FACTOR, REPEAT_DAYS
@@ -346,7 +346,7 @@ def _events(bars: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> np.ndarr
     return events[events["is_listed"] | (events["dividend"] == 0)]  # unlisted dividends reached a feed late
 
 
-@njit(cache=True)
+@cached_njit()
 def _next_priced(bars: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Return the flat position of the first bar with a close at or after each row and column, or -1."""
     found = np.full(len(cells), -1)
@@ -358,7 +358,7 @@ def _next_priced(bars: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return found
 
 
-@njit(cache=True)
+@cached_njit()
 def _fill_events(bars: np.ndarray, events: Records) -> None:
     """Set each event's prices, and the combined split and dividend since its symbol's previous close."""
     for event in events:
@@ -375,13 +375,13 @@ def _fill_events(bars: np.ndarray, events: Records) -> None:
         event.close = event_bar.close
 
 
-@njit(cache=True)
+@cached_njit()
 def _first_price(open_: float, close: float, close_before: float) -> float:
     """Return the open, or the close where the open is missing or only copies the close before."""
     return open_ if open_ > 0 and open_ != close_before else close
 
 
-@njit(cache=True)
+@cached_njit()
 def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, int, float]]:
     """Return the row, column, days and ratio of each close that ends a long pause at over twice the one before."""
     found = []
@@ -398,7 +398,7 @@ def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, i
     return found
 
 
-@njit(cache=True)
+@cached_njit()
 def _whole_ratio_gaps(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, float]]:
     """Return (row, column, ratio) for each day's open at about n or 1/n times the last close, with no action on it."""
     found = []

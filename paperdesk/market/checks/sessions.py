@@ -54,13 +54,14 @@ def _outside_sessions(clock: np.ndarray, market: Market, interval: int) -> tuple
     venue = VENUES[market]
     times = clock["time"]
     periods = calendar_of(market).periods(clock["day"])
-    opens, closes = periods[:, :, 0], periods[:, :, 1]
-    inside = is_weekday & ((times[:, None] + interval > opens) & (times[:, None] < closes)).any(axis=1)
+    opens, closes = periods.T  # each is periods × rows
+    overlaps = [(times + interval > start) & (times < end) for start, end in zip(opens, closes, strict=True)]
+    inside = is_weekday & np.logical_or.reduce(overlaps)
     if inside.mean() >= _MOSTLY:
         return ~inside, True
-    is_extended = is_weekday & in_extended_hours(times - opens[:, 0] + venue.hours[0][0].total_seconds(), venue)
+    is_extended = is_weekday & in_extended_hours(times - opens[0] + venue.hours[0][0].total_seconds(), venue)
     # The exchange's clock, taken for UTC, also lies within the extended hours, but it never reaches the close.
-    reaches_close = (inside & (times + max(interval, HOUR) >= closes[:, -1])).any()
+    reaches_close = (inside & (times + max(interval, HOUR) >= closes[-1])).any()
     return ~inside, bool(is_extended.mean() >= _NEARLY_ALL and (reaches_close or inside.mean() >= 0.5))
 
 

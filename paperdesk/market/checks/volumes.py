@@ -5,8 +5,8 @@ Amount ÷ volume is a bar's average price. Each repair reads its own bar alone, 
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
+from ...compiling import cached_njit
 from ...errors import SymbolError
 from ...files.infer.units import LOT, RANGE_TOLERANCE
 from ..panel import read_only
@@ -68,7 +68,7 @@ def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list
     return table.assign(volume=repaired, amount=np.where(swapped, volume, amount)), lines
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _classify_volumes(
     amount: np.ndarray, volume: np.ndarray, low: np.ndarray, high: np.ndarray, may_be_lots: bool, may_be_swapped: bool
 ) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The compiled pass over a block's bars, which flags those that are stale or wild and adds each to the block's sums."""
 
 import numpy as np
-from numba import njit
 
+from ...compiling import cached_njit
 from ..bars import Record, Records
 from .estimates import MAX_MISPRINT_GAP, MIN_CHANGES, MIN_CHANGES_FOR_MISPRINT, inlined, update_estimates
 
@@ -16,7 +16,7 @@ _HEAVY_VOLUME = 1.5  # times the usual
 _MIN_COPIED_MISPRINT_GAP = 0.15  # a close that the next bar reverses is more often real than such an open is
 
 
-@njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def process_block(
     bars: np.ndarray,
     clock: Records,
