@@ -43,14 +43,14 @@ class Replay:
     @property
     def equity(self) -> pd.Series:
         """The account's value at each bar's close."""
-        return pd.Series(self.curve, pd.Index(self._times(slice(None)), name="time"), name="equity")
+        return pd.Series(self.curve, self._index.view(), name="equity")
 
     @property
     def exposure(self) -> pd.Series:
         """The net exposure at each bar's close: the value of long positions less that of short ones, over equity."""
         cash = self.initial_cash + np.bincount(self.journal["row"], self.journal["cash"], len(self.curve)).cumsum()
-        equity = self.equity
-        return ((equity - cash) / equity).where(equity > 0, 0.0).rename("exposure")
+        shares = np.divide(self.curve - cash, self.curve, out=np.zeros(len(cash)), where=self.curve > 0)
+        return pd.Series(shares, self._index.view(), name="exposure", copy=False)
 
     @property
     def idle_holdings(self) -> dict[str, dict[str, float]]:
@@ -102,7 +102,8 @@ class Replay:
     def forbidden(self) -> list[Forbidden]:
         """Which of "shorts" and "leverage" the agent asked for and the market refused."""
         panel, trades = self.panel, self.journal[self.journal["event"] == Event.TRADE]
-        if not np.isin(trades["reason"], (Reason.NO_SHORTING, Reason.CASH, Reason.MARGIN)).any():
+        signs = (Reason.NO_SHORTING, Reason.CASH, Reason.MARGIN) if self.may_borrow else Reason.NO_SHORTING
+        if not np.isin(trades["reason"], signs).any():
             return []
         reason_names = {reason.value: display_name(reason) for reason in Reason}
         columns = trades[trades["column"] >= 0][["row", "column", "wanted", "quantity", "reason"]].tolist()
@@ -116,6 +117,10 @@ class Replay:
             return {symbol: marks[panel.columns[symbol]] / equity for symbol in symbols} if equity > 0 else {}
 
         return find_forbidden(panel.market, outcomes, unit_weights, self.may_borrow)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._times(slice(None)), name="time")
 
     def _times(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.panel.clock["time"][rows].astype("datetime64[s]")

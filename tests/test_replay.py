@@ -10,6 +10,7 @@ from paperdesk.broker.enums import Request, RequestKind
 from paperdesk.decisions import WaitForGood
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
+from paperdesk.reporting.curve_csv import write_curve
 from tests.markets import bars_of, panel_of, walks
 
 FREE = Terms(costs="none")
@@ -257,3 +258,21 @@ def test_it_says_when_the_symbols_end_long_before_their_dataset(cli):
     shown = " ".join(cli("replay hold --data bars.parquet --market us --symbols B").out.split())
     assert "Give --from 2016-01-04 --to 2016-03-11" in shown
     assert "Give --from" not in cli("replay hold --data bars.parquet --market us").out
+
+
+@pytest.mark.parametrize(("interval", "label"), [(60, "2020-01-01T00:00:00Z"), (86_400, "2020-01-01")])
+def test_a_curve_is_written_with_pythons_digits(tmp_path, interval, label):
+    values = [
+        100_000.0,
+        0.0,
+        -12.5,
+        1e-5,
+        12_345_678_901.25,
+        1e16,
+        *np.random.default_rng(0).lognormal(0, 9, 500).tolist(),
+    ]
+    times = pd.date_range("2020-01-01", periods=len(values), freq=f"{interval}s")
+    write_curve(tmp_path / "equity.csv", pd.Series(values, times, name="equity"), interval)
+    header, *lines = (tmp_path / "equity.csv").read_text().splitlines()
+    assert (header, lines[0]) == ("time,equity", f"{label},100000.0")
+    assert [line.split(",")[1] for line in lines] == list(map(repr, values))

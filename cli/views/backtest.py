@@ -15,7 +15,7 @@ from paperdesk.evaluation.per_symbol import PerSymbolResult
 from paperdesk.learning.model import Model
 from paperdesk.market.checks.hindsight import Hindsight
 from paperdesk.metrics.excess_text import YEAR_HEADINGS, year_figures
-from paperdesk.reporting.charts import downsample_minmax
+from paperdesk.reporting.downsampling import downsample_minmax
 from paperdesk.reporting.trades_text import describe_round_trips
 
 from ..output import Curve, plain, plot, plot_width, pluralised, table

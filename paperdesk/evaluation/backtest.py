@@ -1,6 +1,7 @@
 """A backtest: an agent's replay beside its benchmark, without costs and for each seed, and the costs it could bear."""
 
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..agent import Agent, Finding, LearningAgent
-from ..broker.enums import Event
+from ..broker.enums import Event, Reason, display_name
 from ..broker.terms import Terms
 from ..display import Displayed, TextTable
 from ..errors import agent_errors, join_names
@@ -130,8 +131,9 @@ class BacktestResult(Displayed):
 
     @property
     def refusals(self) -> dict[str, int]:
-        reasons = self.result.orders["reason"]
-        return {str(reason): int(times) for reason, times in reasons.loc[reasons != ""].value_counts().items()}
+        journal = self.result.journal
+        reasons = journal["reason"][(journal["event"] == Event.TRADE) & (journal["reason"] != 0)]
+        return {display_name(Reason(reason)): times for reason, times in Counter(reasons.tolist()).most_common()}
 
     @property
     def columns(self) -> list[str]:
@@ -279,7 +281,10 @@ def _describe_delistings(result: Replay) -> list[str]:
 
 def _describe_idle_ends(panel: Panel) -> list[str]:
     """Return a list of one warning if 5% or more of the span is before the first price or after the last, or []."""
-    traded = np.flatnonzero((panel.bars["close"] > 0).any(axis=1))
+    closes = panel.bars["close"]
+    if (closes[[0, -1]] > 0).any(axis=1).all():
+        return []
+    traded = np.flatnonzero((closes > 0).any(axis=1))
     if traded[-1] + 1 - traded[0] > 0.95 * len(panel):
         return []
     first, last = (panel.label(row)[:10] for row in traded[[0, -1]])

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from ..fileio import write_atomically
 from ..loading import agent_class
-from ..market.bars import seconds_of
+from ..market.bars import run_starts, seconds_of
 from ..market.panel import Panel
 from ..market.times import HOUR, interval_name
 from .backtest import describe_symbols
@@ -142,5 +142,6 @@ def _mean_moves(panel: Panel) -> pd.Series:
     moves = np.log(prices[1:] / prices[:-1]).clip(-0.2, 0.2)  # one absurd print must not disguise the data
     known = np.isfinite(moves) & panel.bars["member"][1:]
     means = np.append(0.0, np.sum(moves, axis=1, where=known) / known.sum(axis=1).clip(1))
-    periods, firsts = np.unique(panel.clock["time"] // HOUR * HOUR, return_index=True)
-    return pd.Series(np.add.reduceat(means, firsts).round(8), periods.astype("datetime64[s]"))
+    hours = panel.clock["time"] // HOUR * HOUR
+    firsts = run_starts(hours)
+    return pd.Series(np.add.reduceat(means, firsts).round(8), hours[firsts].astype("datetime64[s]"))

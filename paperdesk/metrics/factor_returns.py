@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..broker.terms import Terms
-from ..market.bars import MONTH, day_numbers
+from ..market.bars import MONTH, day_numbers, run_starts
 from ..market.panel import Panel
 from ..market.sizes import market_values
 from ..market.times import HOUR
@@ -112,13 +112,17 @@ class FactorBuilder:
         excess = (growth - 1 - interest[:, None]) * priced
         self._sums += [np.diff(clock["day"]) @ priced / 365.25, excess.sum(axis=0), (excess**2).sum(axis=0)]
 
-        values = levels @ np.vstack([self._held_units, self._sorted_units]).T
+        # A narrow universe has no tilts or styles, and one empty portfolio stands for them all.
+        sorted_units = self._sorted_units if self._sorted_units.any() else self._sorted_units[:1]
+        values = levels @ np.vstack([self._held_units, sorted_units]).T
         held, *sides = _ratio(values[1:], values[:-1]).T
         index = self._index_growth(block, clock["day"], levels, traded_on)
         logs = np.log([1 + interest, held, index, *sides]).T
-        periods, firsts = np.unique(block.clock["time"] // HOUR * HOUR, return_index=True)
-        self._periods.append(periods)
-        self._logs.append(np.add.reduceat(logs, firsts))
+        hours = block.clock["time"] // HOUR * HOUR
+        firsts = run_starts(hours)
+        self._periods.append(hours[firsts])
+        left_out = len(self._sorted_units) - len(sorted_units)
+        self._logs.append(np.pad(np.add.reduceat(logs, firsts), ((0, 0), (0, left_out))))
         self._last, self._levels, self._traded_on = block[-1:], levels[-1], traded_on[-1]
         if not self._held_units.any():  # like the agent `hold`, it waits for a universe
             self.buy_again()

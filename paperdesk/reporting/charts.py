@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ..metrics.returns import drawdowns
+from .downsampling import downsample_minmax
 
 if TYPE_CHECKING:
     from ..factor_sheet.metrics import FactorMetrics
@@ -111,16 +112,6 @@ def monthly_table(returns: pd.Series) -> str:
 def _tinted(value: float, scale: float) -> str:
     hue = "11 105 163" if value >= 0 else "203 110 23"
     return f'<td style="background: rgb({hue} / {0.4 * min(abs(value) / scale, 1):.2f})">{value:+.1%}</td>'
-
-
-def downsample_minmax(values: np.ndarray, max_points: int) -> np.ndarray:
-    """Return about `max_points` indices to plot a curve by: its ends, and each bucket's minimum and maximum."""
-    if len(values) <= max_points:
-        return np.arange(len(values))
-    size = -(-2 * len(values) // max_points)
-    buckets = np.pad(values, (0, -len(values) % size), "edge").reshape(-1, size)
-    starts = np.arange(len(buckets)) * size
-    return np.unique([0, *(starts + buckets.argmin(1)), *(starts + buckets.argmax(1)), len(values) - 1])
 
 
 def factor_chart(metrics: "FactorMetrics", figures: Mapping[str, Any]) -> go.Figure:

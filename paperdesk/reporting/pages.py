@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
@@ -12,11 +11,11 @@ from ..evaluation.comparison import Comparison
 from ..evaluation.per_symbol import PerSymbolResult
 from ..learning.model import Manifest
 from ..learning.training import CURVES
-from ..market.times import DAY
 from ..metrics.account_history import AccountHistory
 from ..metrics.returns import monthly_returns
 from ..metrics.trades import TRADE_COLUMNS, TRADES_FILE, Trades
 from .charts import monthly_table
+from .curve_csv import time_labels, write_curve
 from .html import chart_html, heading, paragraphs, table_html, text_table_html, write_page, write_symbols_csv
 from .result_charts import backtest_chart, evaluation_chart, spread_chart, training_chart
 from .sections import account_sections, attribution_section, excess_section
@@ -34,7 +33,7 @@ def write_backtest_report(backtest: BacktestResult, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     result = backtest.result
     fills = _with_time_labels(result.fills, result.panel.interval)
-    _with_time_labels(result.equity.reset_index(), result.panel.interval).to_csv(folder / "equity.csv", index=False)
+    write_curve(folder / "equity.csv", result.equity, result.panel.interval)
     write_symbols_csv(fills, folder / "fills.csv")
     (folder / "trades.csv").write_bytes(csv_bytes(TRADE_COLUMNS, backtest.round_trips.rows()))
     (folder / TRADES_FILE).write_bytes(TypeAdapter(Trades).dump_json(backtest.round_trips))
@@ -94,8 +93,7 @@ def _warning(text: str | None) -> str:
 
 
 def _with_time_labels(table: pd.DataFrame, interval: int) -> pd.DataFrame:
-    times = table["time"].to_numpy("datetime64[D]" if interval == DAY else "datetime64[s]")
-    return table.assign(time=np.datetime_as_string(times, timezone="naive" if interval == DAY else "UTC"))
+    return table.assign(time=time_labels(table["time"], interval).to_numpy(zero_copy_only=False))
 
 
 def write_evaluation_report(

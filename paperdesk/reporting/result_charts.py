@@ -12,7 +12,8 @@ from plotly.subplots import make_subplots
 
 from ..evaluation.folds import MARKET
 from ..metrics.returns import drawdowns
-from .charts import BENCHMARK_COLOUR, LEGEND, LINE_COLOURS, MAX_POINTS, OWN_COLOUR, downsample_minmax, equity_chart
+from .charts import BENCHMARK_COLOUR, LEGEND, LINE_COLOURS, MAX_POINTS, OWN_COLOUR, equity_chart
+from .downsampling import downsample_minmax
 
 if TYPE_CHECKING:
     from ..evaluation.backtest import BacktestResult
