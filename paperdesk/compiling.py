@@ -20,6 +20,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class _LinkedLibrary(JITCodeLibrary):
     """A function's LLVM code, which is optimised and turned into machine code only as a part of its callers."""
 
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._final_module.data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -75,7 +75,7 @@ class Broker:
         self._scratch, self._quotes = np.zeros(slots, np.int64), blank_bars(1, 1)[0]
         self.curves = np.zeros((count, max(len(panel), 1) if recorded else 0))
         self._journals = zeros((count, 64 + 2 * MAX_ENTRIES_PER_POSITION * slots if recorded else 0), ENTRY)
-        self._run = None
+        self._run = self._bound_orders = None
 
     def restart(self, which: np.ndarray | slice, rows: np.ndarray | int, columns: np.ndarray | None = None) -> None:
         """Reset the accounts `which` to their opening cash, with `rows` as next bars and `columns` as symbols."""
@@ -98,7 +98,9 @@ class Broker:
         """Take every account through `count` bars of corporate actions, fills, marks and risk limits."""
         orders = self.orders
         has_changes, orders.has_changes = orders.has_changes, False
-        while (left := (self._run or self._bind_and_run)(orders.records, has_changes, count)) >= 0:
+        if orders.records is not self._bound_orders:
+            self._run = None
+        while (left := (self._run or self._bind_and_run)(has_changes, count)) >= 0:
             self._enlarge_journals()  # the engine stopped early because one is full
             has_changes, count = has_changes and left == count, left
 
@@ -108,13 +110,15 @@ class Broker:
         journals[:, :room] = self._journals.view(_ENTRY_BYTES)
         self._journals, self._run = journals.view(ENTRY), None
 
-    def _bind_and_run(self, orders: np.ndarray, has_changes: bool, count: int) -> int:
+    def _bind_and_run(self, has_changes: bool, count: int) -> int:
         """Call the engine, and let `_run` call it directly from now on. Clear `_run` after replacing an array."""
         market = self.panel.bars, self.panel.clock, self._rate_periods
         books = self.accounts, self.positions, self.lots, self._journals, self.curves
-        arrays = *market, *books, self._scratch, self._quotes
-        left = engine.advance(*arrays, orders, has_changes, count)
-        self._run = partial(engine.advance_unchecked(), *arrays)
+        orders = self._bound_orders = self.orders.records
+        has_orders = len(orders) > 0
+        arrays = *market, *books, self._scratch, self._quotes, orders if has_orders else None
+        left = engine.advance(*arrays, has_changes, count)
+        self._run = partial(engine.advance_unchecked(has_orders), *arrays)
         return left
 
     def place(

@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
+from numba.types import none
 
 from ..compiling import cached_njit
 from ..market import bars as bar_layout
@@ -19,13 +20,21 @@ from .order_fills import fill_orders
 from .order_life import begin_bar, end_bar, settle_orders
 from .risk import mark_and_check
 
+_ORDERS_ARGUMENT = -3  # its place among the arguments of `advance`
+
 
 @compiled
 def _step(
-    book: Book, orders: Records, bars: Records, now: Record, rates: Records, scratch: np.ndarray, quotes: np.ndarray
+    book: Book,
+    orders: Records | None,
+    bars: Records,
+    now: Record,
+    rates: Records,
+    scratch: np.ndarray,
+    quotes: np.ndarray,
 ) -> None:
     """Take one account through one bar. `rates` has a record for each board, and `scratch` room for each slot."""
-    account = book.account
+    account, order_count = book.account, book.account.orders
     row, before = bars[account.row], bars[max(account.row - 1, 0)]
     active = scratch[: _find_active(book.positions, scratch)]
     if account.steps and now.day != account.day:
@@ -49,17 +58,17 @@ def _step(
             if position.quantity and position.idle_days >= account.write_down_end:
                 write_off_if_asked(book, slot, row, before, rates[position.board])
         active = scratch[: _find_active(book.positions, scratch)]
-    if len(orders):
-        begin_bar(book, orders, row, rates)
+    if orders is not None and order_count:
+        begin_bar(book, orders[:order_count], row, rates)
     if waiting:
         fill_requests(book, active, row, before, rates)
-    if len(orders):
-        fill_orders(book, orders, row, before, rates, quotes)
+    if orders is not None and order_count:
+        fill_orders(book, orders[:order_count], row, before, rates, quotes)
         active = scratch[: _find_active(book.positions, scratch)]
     mark_and_check(book, active, row, rates)
-    if len(orders):
-        end_bar(book, orders, row)
-        settle_orders(book, orders, row)
+    if orders is not None and order_count:
+        end_bar(book, orders[:order_count], row)
+        settle_orders(book, orders[:order_count], row)
     account.steps += 1
 
 
@@ -125,13 +134,14 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
         curves: np.ndarray,
         scratch: np.ndarray,
         quotes: np.ndarray,
-        orders: np.ndarray,
+        orders: np.ndarray | None,
         has_changes: bool,
         count: int,
     ) -> int:
         """Take every account through `count` bars and return -1, or return how many are left once a journal is full.
 
-        The first account has the `orders`, which are settled first if it `has_changes` to them.
+        The first account has the `orders`, which are settled first if it `has_changes` to them. For None, numba
+        leaves out the rules of waiting orders, which are a third of the compile time.
         """
         _ = sources
         room = journals.shape[1] - MAX_ENTRIES_PER_POSITION * positions.shape[1]
@@ -139,7 +149,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
             for index in range(len(accounts) if journals.shape[1] else 0):
                 if accounts[index].entries > room - MAX_ENTRIES_PER_ORDER * accounts[index].orders:
                     return count - done
-            if has_changes and not done:
+            if orders is not None and has_changes and not done:
                 first = Book(accounts[0], positions[0], lots[0], journals[0])
                 settle_orders(first, orders[: accounts[0].orders], bars[max(accounts[0].row, 0)])
             for index in range(len(accounts) if count else 0):
@@ -149,7 +159,7 @@ def _compile(sources: str) -> tuple[Callable[..., int], Callable[..., None]]:
                     now = clock[account.row]
                     book = Book(account, positions[index], lots[index], journals[index])
                     rates = rate_periods[_period_of(rate_periods, now.day)]
-                    _step(book, orders[: account.orders], bars, now, rates, scratch, quotes)
+                    _step(book, orders, bars, now, rates, scratch, quotes)
                     if curves.shape[1]:
                         curves[index, account.row] = account.equity
         return -1
@@ -174,10 +184,11 @@ _SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(bar_layout.__file_
 advance, slippage = _compile(sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest())
 
 
-def advance_unchecked() -> Callable[..., int]:
+def advance_unchecked(has_orders: bool) -> Callable[..., int]:
     """Return `advance` for arguments of the types that it has just been called with.
 
     Finding the compiled version that fits the arguments takes longer than a bar, so that is skipped if there is one.
     """
-    first, *others = advance.overloads.values()  # pyright: ignore[reportFunctionMemberAccess]
+    versions = advance.overloads.items()  # pyright: ignore[reportFunctionMemberAccess]
+    first, *others = (version for types, version in versions if (types[_ORDERS_ARGUMENT] is not none) == has_orders)
     return advance if others else first.entry_point
