@@ -27,6 +27,8 @@ PROCESSES: Any = multiprocessing.get_context("spawn")
 _POLL_SECONDS = 0.05
 _POLLS_PER_SCAN = 10  # finding a process's descendants means reading every process of the machine
 _CRASH_SIGNALS = signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE
+# loky would take a training's memory for a leak, warn, and replace the process with one that has no state.
+_NO_LEAK_CHECK = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 _worker_state: Any = None  # set only inside a WorkerProcess, since a pool gives its tasks no other place to share
 
@@ -37,7 +39,7 @@ class WorkerProcess:
     def __init__(self, make_state: Callable[[], Any]) -> None:
         from loky import ProcessPoolExecutor
 
-        settings = {"OMP_NUM_THREADS": "1"}
+        settings = {"OMP_NUM_THREADS": "1", **_NO_LEAK_CHECK}
         self._pool = ProcessPoolExecutor(1, initializer=_tie_to_parent, initargs=(os.getpid(),), env=settings)
         self._make_state: Callable[[], Any] | None = make_state
 
@@ -55,8 +57,7 @@ def call_in_subprocess(task: Callable[..., Result], *arguments: Any) -> Future[R
     """Start `task(*arguments)` in a process with another hash seed, which orders sets as a restarted program may."""
     from loky import get_reusable_executor
 
-    # loky would take a training's memory for a leak, and warn.
-    settings = {"PYTHONHASHSEED": str(hash("paperdesk") % 2**31 + 1), "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+    settings = {"PYTHONHASHSEED": str(hash("paperdesk") % 2**31 + 1), **_NO_LEAK_CHECK}
     return get_reusable_executor(1, env=settings).submit(_call_printing_to_stderr, task, *arguments)
 
 
