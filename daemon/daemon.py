@@ -39,10 +39,12 @@ def run_daemon(
     speed: float | None = None,
     clock: Clock | None = None,
     guard: PluginGuard | None = None,
+    is_temporary: bool = False,
 ) -> bool:
     """Trade until `stop` is set or `period` is rehearsed. Return False if a rehearsal ends with an account failing.
 
     Only with the `guard` of a supervised worker does the desk outlive a plugin that crashes, hangs or leaks.
+    If the desk `is_temporary`, a power cut may damage its ledger.
     """
     clock = clock or Clock()
     guard = guard or PluginGuard()
@@ -61,7 +63,7 @@ def run_daemon(
             refuse_mistakes(config, validated, unedited=())
             stack.enter_context(daemon_lock(config.state_dir))
         stack.enter_context(translate_errors(config.state_dir / DATABASE))
-        ledger = stack.enter_context(closing(Ledger(config.state_dir)))
+        ledger = stack.enter_context(closing(Ledger(config.state_dir, is_temporary)))
         if period:  # resume with the account that is furthest behind, so that none has to catch up
             start = min(accounts.last_stepped_close(ledger, account.name, account.start) for account in validated)
             clock = RehearsalClock(start, speed)

@@ -67,10 +67,12 @@ class Ledger(RawConnection):
 
     FAILURES = sqlite3.OperationalError, exc.OperationalError  # a full disk, or a lock held too long
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, is_temporary: bool = False) -> None:
         self.path = state_dir / DATABASE
         upgrade(state_dir)
         super().__init__(connect(self.path))
+        if is_temporary:  # it need not outlast a power cut, so a step does not wait for the disk
+            self.execute("PRAGMA synchronous = OFF")
         self._engine = engine_for(self.path, writes=True)
         self._after_commit: list[Callable[[], None]] = []
 

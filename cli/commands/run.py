@@ -25,11 +25,11 @@ app = Typer()
 
 @app.command(rich_help_panel=RUN_HEADING)
 def demo(
-    seconds: Annotated[float, Option(min=0, help="How long the simulated half year plays.")] = 20,
+    seconds: Annotated[float, Option(min=0, help="How long the three simulated months play.")] = 5,
     as_json: opt.AsJson = False,
 ) -> None:
     """Watch the real daemon trade simulated markets, offline."""
-    from ..demo import run_demo
+    from ..demo.screens import run_demo
 
     run_demo(seconds, as_json)
 
