@@ -65,7 +65,7 @@ class ForBaselines(VecEnv):
         return self.frames(states), rewards[0], ended[0], [{} for _ in ended[0]]
 
     def frames(self, states: np.ndarray) -> np.ndarray:
-        return self.inner.inputs(states)[0][0].transpose(0, 3, 1, 2)
+        return self.inner.inputs(torch.from_numpy(states))[0][0].numpy().transpose(0, 3, 1, 2)
 
     def get_attr(self, *_: Any) -> list[None]:
         return [None] * self.num_envs
@@ -114,7 +114,7 @@ def main() -> None:
     learner = trained(PARAMS.model_copy(update={"prioritised": True}))
     stored = (
         learner.replay_buffer.rows.nbytes
-        + learner.replay_buffer.trees.nbytes
+        + sum(tensor.nbytes for tensor in learner.replay_buffer.priorities.tensors.values())
         + learner.environment.checkpoint_arrays["diary"].nbytes
     )
     detail = f"{PARAMS.memory:,} of them, with priorities and the accounts' features"

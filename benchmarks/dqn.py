@@ -32,7 +32,7 @@ PANEL = build_panel(Dataset(random_walks(pd.bdate_range("2010-01-01", periods=1_
 
 def environment(seeds: int) -> PairsEnv:
     training = Training("pairs", PANEL, 0, seeds=range(seeds))
-    return PairsEnv(training, PARAMS, [Pair(*PANEL.symbols, 1.0, 0.1)], range(250, 1_251), 1)
+    return PairsEnv(training, PARAMS, 1, [Pair(*PANEL.symbols, 1.0, 0.1)], range(250, 1_251), 1)
 
 
 class ForGymnasium(gymnasium.Env):

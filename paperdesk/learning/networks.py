@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from ..broker.broker import Broker
 from ..broker.enums import RequestKind
@@ -21,6 +20,7 @@ Network = TypeVar("Network", bound=nn.Module)
 Tensors = list[Tensor]
 
 _MIN_WIDE_WEIGHTS = 100_000  # weights for one seed; below this a call to oneDNN costs more than it saves
+_KEY_RANGE = 2**31  # of dropout's keys and multipliers, whose products then fit an int64
 COST_SAMPLE_BARS, _SAMPLE_SYMBOLS = 200, 64
 
 
@@ -31,10 +31,12 @@ class StackedLinear(nn.Module):
         super().__init__()
         start = uniform_init((inputs + 1, outputs), inputs, generators).data
         self.weight, self.bias = nn.Parameter(start[:, 1:].clone()), nn.Parameter(start[:, :1].clone())
+        self.multiply_adds = self.weight.numel()
+        self._is_wide = inputs * outputs >= _MIN_WIDE_WEIGHTS
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight = self.weight
-        if suits_onednn(weight):
+        if self._is_wide and _suits_onednn(weight):
             return self.bias + OneDnnMatmul.apply(inputs, weight)
         return torch.baddbmm(self.bias, inputs, weight)
 
@@ -53,18 +55,31 @@ class MLP(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Dropout that applies only to inputs that need gradients, and draws each seed's mask from its own generator."""
+    """Dropout that applies only to inputs that need gradients. A row's mask is a hash of its random key in `keys`.
 
-    def __init__(self, rate: float) -> None:
+    So the masks are the same on every device, and an update needs only one random number for each row.
+    """
+
+    multipliers: Tensor
+
+    def __init__(self, rate: float, width: int, layer: int = 0) -> None:
+        """Each `layer` of a network hashes the same keys to masks of its own."""
         super().__init__()
         self.rate = rate
-        self.generators: Sequence[np.random.Generator] = ()
+        self.keys: Tensor | None = None  # seeds × batch × 1
+        odd_numbers = np.random.default_rng(layer).integers(_KEY_RANGE, size=width) | 1
+        self.register_buffer("multipliers", torch.from_numpy(odd_numbers), persistent=False)
+
+    @staticmethod
+    def keys_from(uniforms: np.ndarray) -> np.ndarray:
+        """Return keys from the last bits of uniform random numbers, which leaves the first bits for another use."""
+        return (uniforms[..., None] * 2.0**53).astype(np.int64) % _KEY_RANGE
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not (self.rate and inputs.requires_grad):
+        if self.keys is None or not inputs.requires_grad:
             return inputs
-        uniforms = np.stack([generator.random(inputs.shape[1:], np.float32) for generator in self.generators])
-        return inputs * torch.from_numpy(uniforms >= self.rate).to(inputs.device) / (1 - self.rate)
+        hashes = (self.keys * self.multipliers).bitwise_and_(_KEY_RANGE - 1)
+        return inputs * (hashes >= int(self.rate * _KEY_RANGE)) / (1 - self.rate)
 
 
 class QNetwork(nn.Module):
@@ -105,6 +120,11 @@ def flatten_parameters(network: nn.Module) -> Tensor:
     return flat
 
 
+def multiply_adds(network: nn.Module) -> int:
+    """Return the multiply-adds with which this module's layers take one input for each seed through the network."""
+    return sum(getattr(module, "multiply_adds", 0) for module in network.modules())
+
+
 def load_network(model: Model, build: Callable[[Sequence[int]], Network], seed: int | None = None) -> Network:
     """Return the network that `build` makes for the model's seeds, or for `seed` alone, with their trained weights."""
     seeds, members = model.manifest.seeds, model.select_seeds(seed)
@@ -121,9 +141,13 @@ def for_inference(network: Network) -> Network:
 
 
 def adam_step(params: Tensors, grads: Tensors, means: Tensors, squares: Tensors, steps: Tensors, lr: float) -> None:
-    """Take one Adam step in place. torch's Adam class loads the compiler, which is slower than a small training."""
-    adam(
-        params, grads, means, squares, [], steps, fused=True, lr=lr,
+    """Take one Adam step in place. `steps` are on the parameters' device, so a CUDA graph may capture this.
+
+    torch's Adam class loads the compiler, which is slower than a small training. Its function triples a step's time.
+    """
+    torch._foreach_add_(steps, 1)  # pyright: ignore[reportPrivateImportUsage]
+    torch._fused_adam_(  # pyright: ignore[reportPrivateImportUsage]
+        params, grads, means, squares, [], steps, lr=lr,
         beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
     )  # fmt: skip
 
@@ -131,8 +155,7 @@ def adam_step(params: Tensors, grads: Tensors, means: Tensors, squares: Tensors,
 class Convolutions(nn.Module):
     """Convolutional layers, with "same" padding and ReLU, from seeds × batch × height × width × channels to features.
 
-    Each seed is a separate call, which torch's fast kernels need. Channels come last in memory,
-    which is the faster layout on a CPU.
+    The seeds are the groups of one convolution. Channels come last in memory, which is the faster layout.
     """
 
     def __init__(
@@ -145,6 +168,7 @@ class Convolutions(nn.Module):
         *sides, inputs = image
         self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
         self._strides_and_paddings: list[tuple[int, list[int]]] = []
+        self.multiply_adds = 0
         for channels, kernel, stride in layers:
             fan_in = kernel * kernel * inputs
             self.kernels.append(uniform_init((channels, kernel, kernel, inputs), fan_in, generators))
@@ -152,34 +176,58 @@ class Convolutions(nn.Module):
             paddings = [math.ceil((kernel - (side % stride or stride)) / 2) for side in sides]
             self._strides_and_paddings.append((stride, paddings))
             sides = [math.ceil(side / stride) for side in sides]
+            self.multiply_adds += math.prod(sides) * self.kernels[-1].numel()
             inputs = channels
         self.width = math.prod(sides) * inputs  # the number of output features
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = _per_seed(images.permute(0, 1, 4, 2, 3))
+        seeds = len(images)
+        maps = images.movedim(0, 3).flatten(3).movedim(3, 1)
         for kernels, biases, layout in zip(self.kernels, self.biases, self._strides_and_paddings, strict=True):
-            arguments = zip(maps, _per_seed(kernels.permute(0, 1, 4, 2, 3)), _per_seed(biases), strict=True)
-            maps = [torch.conv2d(image, kernel, bias, *layout).relu_() for image, kernel, bias in arguments]
-        return torch.stack([image.permute(0, 2, 3, 1) for image in maps]).flatten(2)
+            maps = torch.conv2d(maps, kernels.flatten(0, 1).movedim(3, 1), biases.flatten(), *layout, 1, seeds).relu_()
+        return maps.unflatten(1, (seeds, -1)).permute(1, 0, 3, 4, 2).flatten(2)
 
 
 class LSTM(nn.Module):
-    """A one-layer LSTM for each seed, which reads seeds × batch × time × inputs and returns its last output."""
+    """A one-layer LSTM for each seed, which reads seeds × batch × `steps` × inputs and returns its last output.
 
-    def __init__(self, inputs: int, cells: int, generators: Sequence[torch.Generator]) -> None:
+    torch has no LSTM with a batch of weights. On a CPU its kernel for each seed is twice as fast as batched products,
+    while on a GPU the number of calls is what counts.
+    """
+
+    def __init__(self, inputs: int, cells: int, steps: int, generators: Sequence[torch.Generator]) -> None:
         super().__init__()
         shapes = (4 * cells, inputs), (4 * cells, cells), (4 * cells,), (4 * cells,)
         self.weights = nn.ParameterList(uniform_init(shape, cells, generators) for shape in shapes)
         self.width = cells
+        self.multiply_adds = steps * sum(weights.numel() for weights in self.weights)
 
     def forward(self, windows: Tensor) -> Tensor:
+        return self._seed_by_seed(windows) if windows.is_cpu else self._all_seeds_at_once(windows)
+
+    def _seed_by_seed(self, windows: Tensor) -> Tensor:
         state = (windows.new_zeros(1, windows.shape[1], self.width),) * 2  # hidden and cell
         options: dict[str, Any] = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
+        parameters = list(self.weights.parameters())
+        trains = torch.is_grad_enabled() and parameters[0].requires_grad
         last_outputs = [
-            torch.lstm(window, state, weights, train=torch.is_grad_enabled(), batch_first=True, **options)[1]
-            for window, *weights in zip(windows, *map(_per_seed, self.weights), strict=True)
+            torch.lstm(window, state, weights, train=trains, batch_first=True, **options)[1]
+            for window, *weights in zip(windows, *map(_per_seed, parameters), strict=True)
         ]
         return torch.cat(last_outputs)
+
+    def _all_seeds_at_once(self, windows: Tensor) -> Tensor:
+        seeds, batch, steps, _ = windows.shape
+        input_weights, hidden_weights, input_biases, hidden_biases = self.weights
+        biases = (input_biases + hidden_biases).unsqueeze(1)
+        # Each step is a product of its own in one call, so that the weights' gradient is not one long serial sum.
+        input_gates = (windows.movedim(2, 0) @ input_weights.mT + biases).view(steps, seeds * batch, -1)
+        hidden = cell = windows.new_zeros(seeds * batch, self.width)
+        fused_cell: Any = torch.ops.aten._thnn_fused_lstm_cell  # the kernel of torch's own LSTMCell on CUDA
+        for gates in input_gates.unbind():
+            hidden_gates = torch.bmm(hidden.view(seeds, batch, -1), hidden_weights.mT)
+            hidden, cell, _ = fused_cell(gates, hidden_gates.flatten(0, 1), cell)
+        return hidden.view(seeds, batch, -1)
 
 
 def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
@@ -187,10 +235,9 @@ def _per_seed(stacked: Tensor) -> Sequence[Tensor]:
     return stacked.unbind() if len(stacked) > 1 else [stacked.squeeze(0)]
 
 
-def suits_onednn(weight: Tensor) -> bool:
-    """Return whether `OneDnnMatmul` can multiply by these weights, and would be faster than `torch.bmm`."""
-    on_cpu = weight.is_cpu and weight.dtype == torch.float32
-    return weight.shape[1] * weight.shape[2] >= _MIN_WIDE_WEIGHTS and on_cpu and torch.backends.mkldnn.is_available()
+def _suits_onednn(weight: Tensor) -> bool:
+    """Return whether `OneDnnMatmul` can multiply by these weights."""
+    return weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
 class OneDnnMatmul(torch.autograd.Function):

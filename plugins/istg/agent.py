@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
@@ -26,11 +27,12 @@ from paperdesk.replay import Replay
 from .env import EvalEnv, RewardScale, TrainingData
 from .feature_table import FeatureTable
 from .features import SERIES, input_names, is_complete, load_scale, market_features, market_names, rescale
+from .inputs import network_inputs
 from .network import IstgNetwork
 from .params import IstgParams
 from .portfolio import Portfolio, Scores
 from .scoring import apply_timing, score_stocks
-from .states import NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
+from .states import NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState
 from .tradability import Tradability, TradabilityTable
 from .train import WARM_UP_DAYS, train_istg
 
@@ -169,7 +171,8 @@ class Istg(LearningAgent):
         states = env.reset([])
         yield env.broker
         for _ in range(env.length):
-            states, _, _ = env.step(self._network.mean_q_values(env.inputs(states[0])).argmax(-1))
+            inputs = tuple(part.numpy() for part in env.inputs(torch.from_numpy(states[0])))
+            states, _, _ = env.step(self._network.mean_q_values(inputs).argmax(-1))
             yield env.broker
 
     @property

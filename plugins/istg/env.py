@@ -1,18 +1,22 @@
 """ISTG's training and evaluation environments and their rewards. Penalties change a reward, and never the cash."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
+from paperdesk.learning.device import CPU, upload
 from paperdesk.learning.dqn.learner import BrokerEnv
 
 from . import states as fields
 from .feature_table import FeatureTable
+from .inputs import NetworkInputs
 from .params import IstgParams
-from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState, network_inputs
+from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState
 from .tradability import Tradability, TradabilityTable
 
 
@@ -78,6 +82,11 @@ class EvalEnv(BrokerEnv):
         self.balances = AccountArrays(self.broker.initial_cash, cash, equity, positions["quantity"], positions["entry"])
         self.policy_state = SingleStockPolicyState(params, {}, len(accounts), slots)
         self.order_counts = np.zeros((3, len(accounts)))  # of purchases, of sales, and of orders left unfilled
+        self.to(CPU)
+
+    def to(self, device: torch.device) -> None:
+        history = upload(self.policy_state.account_history, device)
+        self._inputs = NetworkInputs(self.params, *self.data.features.on(device), history)
 
     def reset(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
         return self.begin(self.column.copy())
@@ -109,7 +118,8 @@ class EvalEnv(BrokerEnv):
         paid = accounts["fees"] + accounts["slippage"] - paid
         filled, unfilled = self.policy_state.outcome(balances.quantity, stocks)
         self.order_counts += actions.ravel() > NO_TRADE, actions.ravel() < NO_TRADE, unfilled > 0
-        gain, penalty = self._gain_and_penalty(row + 1, self.column, filled, unfilled, stocks.close)
+        price, move = _price_and_move(self.data.panel.bars["open"][row + 1, self.column], stocks.close)
+        gain, penalty = self._gain_and_penalty(filled, unfilled, price, move)
         if params.reward != "trade":
             gain = balances.equity - before + paid
         gain -= penalty + (paid if params.fee is None else 0)
@@ -120,10 +130,17 @@ class EvalEnv(BrokerEnv):
         return (gain / self.data.reward_scale.unit).reshape(self.shape)
 
     def _observe(self) -> np.ndarray:
-        return self.policy_state.observe(self.balances, self.stocks, self.row, self.column).reshape(*self.shape, -1)
+        states = self.policy_state.observe(self.balances, self.stocks, self.row, self.column)
+        if self.params.account:
+            self._upload_history(self.policy_state.arrays["page"].item())
+        return states.reshape(*self.shape, -1)
 
-    def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
-        return network_inputs(self.params, self.data.features, self.policy_state.account_history, states)
+    def _upload_history(self, slots: int | slice) -> None:
+        newest = torch.from_numpy(self.policy_state.account_history[slots])
+        self._inputs.account_history[slots].copy_(newest, non_blocking=True)
+
+    def inputs(self, states: Tensor) -> tuple[Tensor, ...]:
+        return self._inputs(states)
 
     def _stocks_since(self, rows: np.ndarray) -> Tradability:
         stocks = self.data.tradability.at(self.row, self.column)
@@ -132,15 +149,17 @@ class EvalEnv(BrokerEnv):
             stocks.split[:] *= np.where(self.row - back > rows, splits[self.row - back, self.column], 1)
         return stocks
 
-    def _gain_and_penalty(
-        self, rows: np.ndarray, columns: np.ndarray, filled: np.ndarray, unfilled: np.ndarray, close: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return two arrays: the `filled` shares' gain from the open of `rows` to `close`, and fees plus penalties."""
-        opens = self.data.panel.bars["open"][rows, columns]
-        price = np.nan_to_num(np.where(opens > 0, opens, close))
-        gain = filled * (np.nan_to_num(close) - price)
+    def _gain_and_penalty(self, filled: Any, unfilled: Any, price: Any, move: Any) -> tuple[Any, Any]:
+        """Return the gain of shares `filled` at a price that then moves, and fees plus penalties. Tensors work too."""
+        gain = filled * move
         rate = (self.params.fee or 0) + self.params.timing_penalty * (gain < 0)
-        return gain, (rate * np.abs(filled) + self.params.unfilled_penalty * unfilled) * price
+        return gain, (rate * abs(filled) + self.params.unfilled_penalty * unfilled) * price
+
+
+def _price_and_move(opens: np.ndarray, closes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the price at which an order fills, and its change from there to the close."""
+    price = np.nan_to_num(np.where(opens > 0, opens, closes))
+    return price, np.nan_to_num(closes) - price
 
 
 class TrainEnv(EvalEnv):
@@ -171,16 +190,28 @@ class TrainEnv(EvalEnv):
             self._restart(ended)
         return self._observe(), rewards, ended
 
-    def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
+    def to(self, device: torch.device) -> None:
+        super().to(device)
+        if self.params.known_values:
+            stocks = self.data.tradability.at(slice(self.rows.start, self.rows.stop))
+            opens = self.data.panel.bars["open"][self.rows.start : self.rows.stop]
+            days = np.stack([*_price_and_move(opens, stocks.close), stocks.traded > 0], axis=-1, dtype=np.float32)
+            self._days, self._steps = upload(days, device), upload(STEPS, device)
+
+    def known_values(self, states: Tensor, next_states: Tensor) -> Tensor | None:
         if not self.params.known_values:
             return None
         not_done = next_states[..., fields.ROW, None] == states[..., fields.ROW, None] + 1
-        best_next = self._action_rewards(next_states).max(axis=-1, keepdims=True)
-        return (self._action_rewards(states) + self.params.discount * not_done * best_next).astype(np.float32)
+        rewards, next_rewards = self._action_rewards(torch.stack([states, next_states]))
+        return rewards + self.params.discount * not_done * next_rewards.amax(-1, keepdim=True)
 
     @property
     def checkpoint_arrays(self) -> dict[str, np.ndarray]:
         return {name: self.policy_state.arrays[name] for name in ("diary", "page")}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().restore(arrays)
+        self._upload_history(slice(None))
 
     def _restart(self, ended: np.ndarray) -> None:
         draws = [generator.random((count, 3)) for generator, count in zip(self._generators, ended.sum(1), strict=True)]
@@ -196,12 +227,10 @@ class TrainEnv(EvalEnv):
         for now, restarted in zip(self.stocks, self.data.tradability.at(rows, columns), strict=True):
             now[which] = restarted
 
-    def _action_rewards(self, states: np.ndarray) -> np.ndarray:
+    def _action_rewards(self, states: Tensor) -> Tensor:
         """Return the reward that every action's trade would earn in these states, from the next day's prices."""
-        rows, columns = states[..., fields.ROW, None].astype(int) + 1, states[..., fields.COLUMN, None].astype(int)
-        lot = self.params.lot
-        steps = STEPS.clip(-states[..., fields.SELLS, None], states[..., fields.BUYS, None])
-        stocks = self.data.tradability.at(rows, columns)
-        steps = steps * (stocks.traded > 0)
-        gain, penalty = self._gain_and_penalty(rows, columns, steps * lot, np.abs(STEPS - steps) * lot, stocks.close)
-        return (gain - penalty) / self.balances.capital / self.data.reward_scale.unit
+        days, columns = states[..., fields.ROW].long() + (1 - self.rows.start), states[..., fields.COLUMN].long()
+        price, move, is_traded = self._days[days, columns].split(1, dim=-1)
+        steps = self._steps.clamp(-states[..., fields.SELLS, None], states[..., fields.BUYS, None]) * is_traded
+        gain, penalty = self._gain_and_penalty(steps, (self._steps - steps).abs(), price, move)
+        return (gain - penalty) * (self.params.lot / self.balances.capital / self.data.reward_scale.unit)

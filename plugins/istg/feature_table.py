@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from paperdesk import Panel
+from paperdesk.learning.device import upload
 from paperdesk.market.indicator_chunks import chunk_rows
 
 from .features import is_complete, market_features
@@ -24,6 +27,7 @@ class FeatureTable:
         self.values = np.empty((ends[-1], len(names)), np.float32)
         self.offsets = ends - len(panel)  # a stock's day is `values[offsets[column] + row]`
         self.complete = np.zeros(panel.bars.shape, bool)
+        self._uploaded: dict[torch.device, tuple[Tensor, Tensor]] = {}
         for chunk in chunk_rows(panel, first):
             rows = slice(max(chunk.start, first), chunk.stop)
             self._store(rows, market_features(panel[: rows.stop], names, stocks, rows.start))
@@ -34,6 +38,12 @@ class FeatureTable:
         features = np.full((*is_stored.shape, self.values.shape[1]), np.nan, np.float32)
         features[is_stored] = self.values[np.asarray(self.offsets[columns] + rows)[is_stored]]
         return features
+
+    def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return `values` and `offsets` on the device. All callers share one copy, so the values must be final."""
+        if device not in self._uploaded:
+            self._uploaded[device] = upload(self.values, device), upload(self.offsets, device)
+        return self._uploaded[device]
 
     def _store(self, rows: slice, features: np.ndarray) -> None:
         self.complete[rows] = is_complete(features[rows])

@@ -8,8 +8,9 @@ from paperdesk.learning.networks import for_inference
 from paperdesk.memory import release_memory
 
 from .env import TrainingData
+from .inputs import network_inputs
 from .network import IstgNetwork
-from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState, network_inputs
+from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState
 from .tradability import Tradability
 
 _MIN_PERIODS = 20

@@ -1,4 +1,4 @@
-"""How single-stock accounts become states and network inputs, and actions become orders, in training and trading.
+"""How single-stock accounts become states, and actions become orders, in training and trading.
 
 A state is ten numbers that point into the feature tables, which keeps the replay buffer small.
 """
@@ -6,13 +6,11 @@ A state is ten numbers that point into the feature tables, which keeps the repla
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from paperdesk import AccountView
 from paperdesk.broker.enums import RequestKind
 
-from .feature_table import FeatureTable
 from .features import ACCOUNT_FEATURES
 from .params import IstgParams
 from .tradability import Tradability
@@ -123,54 +121,3 @@ class SingleStockPolicyState:
     def _step_value(self, balances: AccountArrays, stocks: Tradability) -> np.ndarray:
         value = self._params.lot * stocks.close if self._params.sizing == "lots" else balances.equity / NO_TRADE
         return np.fmax(value, 1e-9)
-
-
-def network_inputs(
-    params: IstgParams, features: FeatureTable | np.ndarray, history: np.ndarray, states: np.ndarray
-) -> tuple:
-    """Return the network's arguments: frames, the weight held, the weight after each action, and the action masks.
-
-    `features` is a table, or an array of days × symbols × names.
-    """
-    if isinstance(features, FeatureTable):
-        values, offsets = features.values, features.offsets
-    else:
-        days, symbols, _ = features.shape
-        values, offsets = features.swapaxes(0, 1).reshape(days * symbols, -1), days * np.arange(symbols)
-    rows = np.ascontiguousarray(states).reshape(-1, STATE_SIZE)
-    history = history if params.account else history[..., :0]
-    frames = _frames(values, offsets, history, rows, params.days, params.frames)
-    inputs = frames, rows[:, HELD, None], *_targets_and_masks(rows, params.mask)
-    return tuple(part.reshape(*states.shape[:-1], *part.shape[1:]) for part in inputs)
-
-
-@njit(cache=True)
-def _frames(
-    features: np.ndarray, offsets: np.ndarray, history: np.ndarray, states: np.ndarray, days: int, count: int
-) -> np.ndarray:
-    """Return states × days × features × frames, where each frame is the one before shifted by a day."""
-    account_width, width = history.shape[2], features.shape[1]
-    frames = np.zeros((len(states), days, account_width + width, count), np.float32)
-    for n, state in enumerate(states):
-        today = offsets[int(state[COLUMN])] + int(state[ROW])
-        slot, account = int(state[SLOT]), int(state[ACCOUNT])
-        for day in range(days if state[DEPTH] >= 0 else 0):  # with a feature missing, it may only wait
-            for frame in range(count):
-                back = min(days - 1 - day + count - 1 - frame, int(state[DEPTH]))  # the first day is repeated
-                for k in range(account_width):
-                    frames[n, day, k, frame] = history[slot - back, account, k]
-                for k in range(width):
-                    frames[n, day, account_width + k, frame] = features[today - back, k]
-    return frames
-
-
-@njit(cache=True)
-def _targets_and_masks(states: np.ndarray, masked: bool) -> tuple[np.ndarray, np.ndarray]:
-    targets, masks = np.empty((len(states), len(STEPS)), np.float32), np.empty((len(states), len(STEPS)), np.float32)
-    for n, state in enumerate(states):
-        sells, buys = (state[SELLS], state[BUYS]) if masked else (STEPS[-1], STEPS[-1])
-        for action, steps in enumerate(STEPS):
-            targets[n, action] = min(max(state[HELD] + steps * state[STEP_SIZE], 0), 1)
-            allowed = steps == 0 or (-sells <= steps <= buys and not state[WAITS])
-            masks[n, action] = 0 if allowed else -np.inf
-    return targets, masks

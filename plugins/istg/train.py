@@ -9,6 +9,7 @@ import numpy as np
 
 from paperdesk import InputError
 from paperdesk.evaluation.backtest import describe_symbols
+from paperdesk.learning.device import upload
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.replay_buffer import ReplayBuffer
 from paperdesk.learning.dqn.train import FitResult, fit, play_greedily
@@ -52,7 +53,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
     metrics, warning = _play_daily(fitted.learner, data, params, validation or span, bool(validation))
     release_memory()
     trained = cast(IstgNetwork, fitted.learner.eval_network)
-    with fitted.learner.thread_limit():
+    with fitted.learner.running():
         timing = fit_timing(trained, data, range(span.start, len(panel))) if params.picky else None
 
     summary = f"Learned from {describe_symbols(panel)}. Training ended as {fitted.stop_reason}."
@@ -154,8 +155,8 @@ def add_best_episodes(buffer: ReplayBuffer, env: TrainEnv, seeds: Sequence[int])
         states = env.reset(generators)
         for _ in range(env.length):
             uniforms = np.stack([generator.random((states.shape[1], len(STEPS))) for generator in generators])
-            *_, masks = env.inputs(states)
-            actions = (uniforms + masks).argmax(-1)
+            *_, masks = env.inputs(upload(states, buffer.rows.device))
+            actions = (uniforms + masks.numpy(force=True)).argmax(-1)
             next_states, rewards, done = env.step(actions)
             transitions.append((states, actions, rewards, next_states, done))
             states = next_states

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numba import njit
+from torch import Tensor
 
 from paperdesk import Panel, Terms
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import RequestKind
+from paperdesk.learning.device import upload
 from paperdesk.learning.dqn.learner import BrokerEnv
 from paperdesk.market.times import MINUTE
 from paperdesk.market.venues import VENUES, Market
@@ -120,10 +123,14 @@ class MinuteEnv(BrokerEnv):
             self.last_targets[bankrupt] = 0
         return self._observe(), rewards.reshape(self.shape), bankrupt.reshape(self.shape)
 
-    def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
-        rows, columns, sides = (states[..., part].astype(int) for part in (_ROW, _COLUMN, _SIDE))
-        targets = self._targets[self._near_close[rows], sides]
-        return self._data.windows.at(rows, columns), states[..., _SIDE, None], states[..., _CASH, None], targets
+    def to(self, device: torch.device) -> None:
+        self._windows = self._data.windows.on(device)
+        self._device_targets, self._device_near_close = upload(self._targets, device), upload(self._near_close, device)
+
+    def inputs(self, states: Tensor) -> tuple[Tensor, ...]:
+        rows, columns, sides, _ = states.long().unbind(-1)
+        targets = self._device_targets[self._device_near_close[rows], sides]
+        return self._windows.at(rows, columns), states[..., _SIDE, None], states[..., _CASH, None], targets
 
     def _observe(self) -> np.ndarray:
         parts = self.row, self.column, np.sign(self._positions["quantity"]), self._accounts["cash"] / self.equity

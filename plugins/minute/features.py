@@ -1,12 +1,17 @@
 """The minute agent's inputs: windows of OHLCV bars, 28 technical indicators and the time of day."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import talib
+import torch
 from numba import njit
+from torch import Tensor
 
 from paperdesk import Panel
+from paperdesk.compiling import LINKED_ONLY
+from paperdesk.learning.device import upload
 from paperdesk.market.calendar import calendar_of
 from paperdesk.market.feature_cache import cached
 from paperdesk.market.indicator_chunks import Prices, price_chunks, prices_by_symbol
@@ -56,11 +61,35 @@ class Windows:
         gaps = np.isnan(self.table).any(axis=1).cumsum()
         self.ready = (self.ends > 0) & (gaps[self.ends] == gaps[self.ends - length])
         self.ready[: panel.warm_up] = False
+        self._uploaded: dict[torch.device, DeviceWindows] = {}
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the standardised windows that end with these bars, which must be `ready`."""
         windows = _cut_windows(self.table, self.ends[rows, columns].ravel(), self._length)
         return windows.reshape(*rows.shape, *windows.shape[1:])
+
+    def on(self, device: torch.device) -> "DeviceWindows":
+        """Return these windows for a training on the device. All callers share one copy."""
+        if device not in self._uploaded:
+            arrays = self.table, *_all_scales(self.table, self._length), self.ends, np.arange(1 - self._length, 1)
+            self._uploaded[device] = DeviceWindows(*(upload(array, device) for array in arrays))
+        return self._uploaded[device]
+
+
+class DeviceWindows(NamedTuple):
+    """Windows as tensors. Training cuts each out many times, so the scale of each is kept."""
+
+    table: Tensor
+    means: Tensor  # of the window that ends with each row of the table
+    factors: Tensor
+    ends: Tensor
+    offsets: Tensor  # of a window's rows from its end
+
+    def at(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """Return the values that `Windows.at` returns."""
+        ends = self.ends[rows, columns].unsqueeze(-1)
+        bars = torch.embedding(self.table, ends + self.offsets)
+        return bars.sub_(torch.embedding(self.means, ends)).mul_(torch.embedding(self.factors, ends)).float()
 
 
 @cached
@@ -103,18 +132,36 @@ def _cut_windows(table: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray
     mean, factor = np.empty(width), np.empty(width)
     for n, end in enumerate(ends):
         bars = table[end + 1 - length : end + 1]
-        mean[:], factor[:] = 0, 0
-        for bar in range(length):
-            for k in range(width):
-                mean[k] += bars[bar, k]
-        mean /= length
-        for bar in range(length):
-            for k in range(width):
-                factor[k] += (bars[bar, k] - mean[k]) ** 2
-        for k in range(width):
-            factor[k] = np.sqrt(length / factor[k]) if factor[k] > (1e-9 * mean[k]) ** 2 + 1e-22 else 0.0
-        mean[-1], factor[-1] = 0, 1
+        _write_scale(bars, mean, factor)
         for bar in range(length):
             for k in range(width):
                 windows[n, bar, k] = (bars[bar, k] - mean[k]) * factor[k]
     return windows
+
+
+@njit(cache=True, error_model="numpy")
+def _all_scales(table: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means and the factors of the window that ends with each row of `table`."""
+    means, factors = np.zeros(table.shape), np.zeros(table.shape)
+    for end in range(length - 1, len(table)):
+        _write_scale(table[end + 1 - length : end + 1], means[end], factors[end])
+    return means, factors
+
+
+@njit(error_model="numpy", **LINKED_ONLY)
+def _write_scale(bars: np.ndarray, mean: np.ndarray, factor: np.ndarray) -> None:
+    """Write the mean and the factor that z-score each column of a window, and that leave the last one as it is."""
+    length, width = bars.shape
+    for k in range(width):
+        mean[k] = factor[k] = 0
+    for bar in range(length):
+        for k in range(width):
+            mean[k] += bars[bar, k]
+    for k in range(width):
+        mean[k] /= length
+    for bar in range(length):
+        for k in range(width):
+            factor[k] += (bars[bar, k] - mean[k]) ** 2
+    for k in range(width):
+        factor[k] = np.sqrt(length / factor[k]) if factor[k] > (1e-9 * mean[k]) ** 2 + 1e-22 else 0.0
+    mean[-1], factor[-1] = 0, 1

@@ -24,17 +24,22 @@ class Action(IntEnum):
 class MinuteNetwork(nn.Module):
     """A Q-network in which an LSTM encodes a window of bars, and dense layers combine that with the position held."""
 
+    sides: Tensor
+
     def __init__(self, params: MinuteParams, inputs: int, cost: float, seeds: Sequence[int]) -> None:
         super().__init__()
         generators = generators_for(seeds)
         self.seeds = len(seeds)
-        self.lstm = LSTM(inputs, params.cells, generators)
-        self.dropout = Dropout(params.dropout)
+        self.lstm = LSTM(inputs, params.cells, params.window, generators)
+        encoded = params.cells + inputs if params.head == "holding" else params.cells
+        self.encoding_dropout = Dropout(params.dropout, encoded)
+        self.dense_dropout = Dropout(params.dropout, params.hidden, layer=1)
+        self.register_buffer("sides", torch.tensor(_SIDES), persistent=False)
         if params.head == "holding":
-            self.dense = MLP([params.cells + inputs, params.hidden], generators)
+            self.dense = MLP([encoded, params.hidden], generators)
             self.head = HoldingHead(params.hidden, cost, generators, shorts=True)
         else:
-            self.dense = MLP([params.cells + len(_SIDES) + 1, params.hidden], generators)
+            self.dense = MLP([encoded + len(_SIDES) + 1, params.hidden], generators)
             self.head = QNetwork(nn.Identity(), params.hidden, len(Action), params.dueling, generators)
 
     def forward(self, windows: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
@@ -47,8 +52,8 @@ class MinuteNetwork(nn.Module):
 
     def q_values(self, encoding: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
         """Return Q-values, given a window's encoding, the side held, cash over equity, and each action's new side."""
-        encoding = self.dropout.forward(encoding)
+        encoding = self.encoding_dropout.forward(encoding)
         if isinstance(self.head, HoldingHead):
-            return self.head.forward(self.dropout.forward(self.dense.forward(encoding)), side, targets)
-        joined = torch.cat([encoding, side == side.new_tensor(_SIDES), cash], dim=-1)
-        return self.head.forward(self.dropout.forward(self.dense.forward(joined)))
+            return self.head.forward(self.dense_dropout.forward(self.dense.forward(encoding)), side, targets)
+        joined = torch.cat([encoding, side == self.sides, cash], dim=-1)
+        return self.head.forward(self.dense_dropout.forward(self.dense.forward(joined)))

@@ -53,18 +53,21 @@ def train(seeds=(0,), validate=None, options=None, **settings):
     return fit(network(seeds, settings), TwoRooms(), settings, training, validate)
 
 
+def values_by_room(learner):
+    return learner.eval_network(torch.eye(2)[None])[0].numpy(force=True)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_it_finds_the_known_q_values(variant):
     learner = train(rounds=10, learning_rate=0.01, **variant).learner
-    assert learner.q_values(learner.eval_network, (np.eye(2, dtype=np.float32)[None],))[0] == pytest.approx(
-        np.array([[0.5, 1], [2, 0.5]]), abs=0.05
-    )
+    assert values_by_room(learner) == pytest.approx(np.array([[0.5, 1], [2, 0.5]]), abs=0.05)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "sgd"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_updates_equal_a_textbook_implementation(variant, optimiser):
-    settings = DQNSettings(optimiser=optimiser, clip_norm=0.5, target_every=3, batch=8, learning_rate=0.01, **variant)
+    usual = {"clip_norm": 0.5, "target_every": 3, "batch": 8, "learning_rate": 0.01, "beta_steps": 5}
+    settings = DQNSettings(optimiser=optimiser, **usual, **variant)
     start, generator = network([3], settings, 5, 3), np.random.default_rng(0)
     online, target = deepcopy(start), deepcopy(start)
     environment = VectorEnv()
@@ -78,31 +81,72 @@ def test_updates_equal_a_textbook_implementation(variant, optimiser):
     descent = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[optimiser](online.parameters(), 0.01)
 
     for update in range(1, 8):
+        odds = learner.replay_buffer.priorities.values[0, :40].clone() if settings.prioritised else torch.ones(40)
         learner.update(generator.random((1, 8)))
-        before, after, action, reward, not_done = torch.tensor(learner.replay_buffer.batch).split([5, 5, 1, 1, 1], -1)
+        before, after, action, reward, not_done = learner.replay_buffer.batch.split([5, 5, 1, 1, 1], -1)
         best = (online if settings.double else target)(after).argmax(-1, keepdim=True)
         goal = (reward + 0.9 * not_done * target(after).gather(-1, best)).detach()
         descent.zero_grad()
         errors = online(before).gather(-1, action.long()) - goal
         losses = errors**2 if settings.loss == "squared" else errors.cosh().log()
-        (torch.tensor(learner.replay_buffer.importance_weights) * losses).mean().backward()
+        drawn = (before[0, :, :1] == torch.tensor(states[0, :, 0])).int().argmax(1, keepdim=True)
+        weights = (odds[drawn].min() / odds[drawn]) ** min(0.4 + 0.6 * (update - 1) / 5, 1)
+        (weights * losses).mean().backward()
         torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
         descent.step()
         target = deepcopy(online) if update % 3 == 0 else target
     torch.testing.assert_close(dict(learner.online.state_dict()), dict(online.state_dict()))
 
 
+def add_numbered(memory, count):
+    """Add transitions whose states count up."""
+    zeros = np.zeros((len(memory.rows), count))
+    states = (zeros + memory.total_added + np.arange(count))[..., None]
+    memory.add(states, zeros, zeros, states, zeros.astype(bool))
+
+
 def test_priorities_set_the_odds_and_the_weights_undo_them():
-    memory, zeros = ReplayBuffer(1, 3, 1, 3_000, prioritised=True), np.zeros((1, 3))
-    states = np.arange(3, dtype=np.float32).reshape(1, 3, 1)
-    memory.add(states, zeros.astype(int), zeros, states, zeros.astype(bool))
-    draws = np.random.default_rng(0).random((1, 3_000))
-    memory.sample(draws, 1.0)
-    memory.update_priorities(np.float32([1, 2, 4])[memory.batch[..., :1].astype(int)])
-    memory.sample(draws, 1.0)
-    drawn, odds = memory.batch[0, :, 0].astype(int), np.array([1, 2, 4]) ** 0.6
-    assert np.bincount(drawn) / 3_000 == pytest.approx(odds / odds.sum(), abs=0.002)
-    assert memory.importance_weights[0, :, 0] == pytest.approx(1 / odds[drawn], rel=1e-4)
+    memory, generator = ReplayBuffer(2, 45, 1, 3_000, prioritised=True), np.random.default_rng(0)
+    add_numbered(memory, 30)
+    errors = torch.tensor(generator.lognormal(size=(2, 30, 1)))
+    memory.priorities.update(torch.arange(30).expand(2, -1), errors)
+    add_numbered(memory, 5)
+    odds = torch.cat([errors, errors.amax(1, keepdim=True).expand(-1, 5, -1)], dim=1)[..., 0] ** 0.6
+    (picks,) = torch.tensor(memory.picks(generator.random((1, 2, 3_000)), np.array([35])))
+    drawn, weights = memory.sample_by_priority(picks, torch.tensor(35), torch.tensor(1.0))
+    assert torch.equal(memory.batch[..., 0].long(), drawn)
+    for seed in range(2):
+        assert drawn[seed].bincount().numpy() / 3_000 == pytest.approx(
+            (odds[seed] / odds[seed].sum()).numpy(), abs=1e-3
+        )
+        assert weights[seed, :, 0].numpy() == pytest.approx((odds[seed].min() / odds[seed, drawn[seed]]).numpy(), 1e-4)
+
+
+@pytest.mark.parametrize("counts", [[7], [3, 4], [5, 4], [2, 25]])
+def test_the_buffer_keeps_the_newest_transitions(counts):
+    memory = ReplayBuffer(2, 7, 1, 1, prioritised=True)
+    for count in counts:
+        add_numbered(memory, count)
+    newest = sorted(range(sum(counts) - 7, sum(counts)), key=lambda number: number % 7)
+    assert memory.rows[..., 0].tolist() == [newest] * 2
+    assert memory.priorities.sums.sum(1).tolist() == [7, 7]
+
+
+def test_a_checkpoint_with_sum_trees_gives_its_priorities():
+    learner = train([0, 1], rounds=1, prioritised=True, memory=100).learner
+    arrays = {name: array.copy() for name, array in learner.snapshot().items()}
+    expected = {name: arrays.pop(name) for name in learner.replay_buffer.priorities.tensors}
+    arrays["trees"] = np.zeros((2, 256))
+    arrays["trees"][:, :1], arrays["trees"][:, 128:228] = expected["highest_priority"], expected["priorities"][:, :100]
+    learner.update(np.full((2, 32), 0.5))
+    learner.restore(arrays)
+    for name, array in expected.items():
+        np.testing.assert_allclose(learner.snapshot()[name], array, rtol=1e-14)
+
+
+def test_a_diverging_training_is_refused_whatever_it_does_to_the_priorities():
+    with pytest.raises(InputError, match="diverged"):
+        train(rounds=2, prioritised=True, optimiser="sgd", learning_rate=1e30)
 
 
 def test_a_seed_learns_the_same_alone_and_among_others():
@@ -166,10 +210,8 @@ def test_a_masked_action_is_never_taken_or_counted_on():
 
     training = Training("rooms", panel_of({"A": [1, 2]}), 0)
     learner = fit(NoStaying(), TwoRooms(), DQNSettings(rounds=8, discount=0.5, target_every=50), training).learner
-    assert set(learner.replay_buffer.rows[0, : len(learner.replay_buffer), -3]) == {1}
-    assert learner.q_values(learner.eval_network, (np.eye(2, dtype=np.float32)[None],))[0, :, 1] == pytest.approx(
-        0, abs=0.02
-    )
+    assert set(learner.replay_buffer.rows[0, : len(learner.replay_buffer), -3].tolist()) == {1}
+    assert values_by_room(learner)[:, 1] == pytest.approx(0, abs=0.02)
 
 
 def test_with_averaging_the_mean_of_the_updates_is_what_trades():
@@ -196,7 +238,7 @@ def test_stacked_layers_equal_torchs_own():
     generators = generators_for([0, 1])
     images, windows, rows = torch.randn(2, 3, 20, 37, 4), torch.randn(2, 3, 6, 5), torch.randn(2, 3, 400)
     convolutions = Convolutions((20, 37, 4), [(5, 8, 4)], generators)
-    lstm, wide = LSTM(5, 7, generators), StackedLinear(400, 300, generators)
+    lstm, wide = LSTM(5, 7, 6, generators), StackedLinear(400, 300, generators)
 
     kernel, bias = convolutions.kernels[0][1].permute(0, 3, 1, 2), convolutions.biases[0][1]
     padded = torch.nn.functional.pad(images[1].permute(0, 3, 1, 2), (4, 4, 2, 2))
@@ -216,11 +258,13 @@ def test_stacked_layers_equal_torchs_own():
 
 
 def test_dropout_acts_only_while_learning():
-    dropout, ones = Dropout(0.25), torch.ones(1, 100, 100)
-    dropout.generators = [np.random.default_rng(0)]
-    assert dropout(ones).eq(1).all()
-    dropped = dropout(ones.requires_grad_()).detach()
-    assert (dropped.eq(0).float().mean(), dropped.mean()) == pytest.approx((0.25, 1), abs=0.02)
+    layers, ones = [Dropout(0.25, 100, layer) for layer in range(2)], torch.ones(1, 1_000, 100)
+    for dropout in layers:
+        dropout.keys = torch.tensor(Dropout.keys_from(np.random.default_rng(0).random((1, 1_000))))
+    assert layers[0](ones).eq(1).all()
+    dropped = torch.cat([dropout(ones.requires_grad_()).detach()[0] for dropout in layers], dim=1)
+    assert (dropped.eq(0).float().mean(), dropped.mean()) == pytest.approx((0.25, 1), abs=0.01)
+    assert (dropped.T.corrcoef() - torch.eye(200)).std() == pytest.approx(1_000**-0.5, rel=0.1)  # as if independent
 
 
 def test_a_missing_device_is_refused():

@@ -3,18 +3,22 @@
 Mnih et al., 2015; van Hasselt et al., 2016; Wang et al., 2016.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from typing import Any
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...broker.broker import Broker
+from ..device import CPU, captured, on_device, upload
 from ..model import Model
-from ..networks import adam_step, flatten_parameters, for_inference
+from ..networks import Dropout, adam_step, flatten_parameters, for_inference
 from ..settings import DQNSettings
 from ..training import one_torch_thread
 from .replay_buffer import ReplayBuffer
@@ -28,7 +32,11 @@ _MODEL_DIGEST = "learned for"
 
 
 class VectorEnv:
-    """Many accounts that step together. Arrays are seeds × accounts, and states are float32 with one more dimension."""
+    """Many accounts that step together. Arrays are seeds × accounts, and states are float32 with one more dimension.
+
+    The accounts step on the host, in numpy. `inputs` and `known_values` work on the learner's device instead, and must
+    keep to the rules of `device.captured`.
+    """
 
     state_size: int
     length: int  # steps in a round
@@ -41,15 +49,21 @@ class VectorEnv:
         """Take the actions, and return the next states, the rewards, and whether each episode has ended."""
         raise NotImplementedError
 
-    def inputs(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the network's arguments. A state may be just a few indices, which keeps the replay buffer small."""
+    def to(self, device: torch.device) -> None:
+        """Put the tables that `inputs` and `known_values` read on the device."""
+
+    def inputs(self, states: Tensor) -> tuple[Tensor, ...]:
+        """Return the network's arguments. A state may be just a few indices, which keeps the replay buffer small.
+
+        `states` may have any leading dimensions, and each result has those too.
+        """
         return (states,)
 
     def returns(self) -> np.ndarray | float:
         """Return each account's gain so far in its episode, as a share of its first cash, for the training curves."""
         return np.nan
 
-    def known_values(self, states: np.ndarray, next_states: np.ndarray) -> np.ndarray | None:
+    def known_values(self, states: Tensor, next_states: Tensor) -> Tensor | None:
         """Return every action's target Q-value if the environment can compute it, or None to use the target network."""
         return None
 
@@ -57,6 +71,11 @@ class VectorEnv:
     def checkpoint_arrays(self) -> dict[str, np.ndarray]:
         """The arrays into which states hold indices, and which must therefore be saved with the replay buffer."""
         return {}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take the values of `checkpoint_arrays` from a checkpoint."""
+        for name, array in self.checkpoint_arrays.items():
+            array[...] = arrays[name]
 
 
 class BrokerEnv(VectorEnv):
@@ -69,6 +88,15 @@ class BrokerEnv(VectorEnv):
         return self.broker.accounts["equity"].reshape(self.shape) / self.broker.initial_cash - 1
 
 
+class Draw(NamedTuple):
+    """All that differs from one update to the next, as tensors on the device. What the settings do not need is None."""
+
+    picks: Tensor  # which choose the batch
+    filled: Tensor | None  # the replay buffer's rows, for prioritised replay
+    beta: Tensor | None  # its importance-sampling exponent
+    dropout_keys: Tensor | None
+
+
 class DQN:
     """A deep Q-learner with an online and a target network. Seeds share tensors, but each learns as it would alone.
 
@@ -77,6 +105,7 @@ class DQN:
 
     def __init__(self, network: nn.Module, environment: VectorEnv, settings: DQNSettings, device: torch.device) -> None:
         self.settings, self.device, self.environment = settings, device, environment
+        environment.to(device)
         self.online = network.to(device)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.weights, self.target_weights = flatten_parameters(self.online), flatten_parameters(self.target)
@@ -85,71 +114,108 @@ class DQN:
         self.eval_weights = self.target_weights if settings.averaging else self.weights
         self.updates = 0
         seeds, size = len(self.weights), environment.state_size
-        self.replay_buffer = ReplayBuffer(seeds, settings.memory, size, settings.batch, settings.prioritised)
+        self.replay_buffer = ReplayBuffer(seeds, settings.memory, size, settings.batch, settings.prioritised, device)
         # Views of the buffer's batch, which each sampling fills in place.
-        columns = np.split(self.replay_buffer.batch, np.cumsum([size, size, 1, 1]), -1)
-        self._states, self._next_states, self._actions, self._rewards, self._not_done = columns
+        states, self._actions, self._rewards, self._not_done = self.replay_buffer.batch.split([2 * size, 1, 1, 1], -1)
+        self._states_and_next = states.unflatten(-1, (2, size)).movedim(-2, 0)
+        self._states, self._next_states = self._states_and_next
 
         self._parameters = list(self.online.parameters())
+        self._dropouts = [module for module in self.online.modules() if isinstance(module, Dropout) and module.rate]
         self._flat_grads = torch.zeros_like(self.weights)
         self._moments = torch.zeros((2, *self.weights.shape), device=device)
         self._adam_steps = torch.zeros((), device=device)
         self._adam_state = [self._moments[0]], [self._moments[1]], [self._adam_steps]
+        self._captured_descent = captured(self._descend, device)
+        self._greedy_policies: dict[VectorEnv, Callable[[Tensor], Tensor]] = {}
 
-    def thread_limit(self) -> AbstractContextManager[None]:
-        """Return a context in which torch uses one thread if the network is too small to gain from more."""
-        return one_torch_thread() if self.weights.shape[1] < _MIN_THREADED_WEIGHTS else nullcontext()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Set torch up for this learner inside the block: its device, and one thread if more would gain nothing."""
+        threads = one_torch_thread() if self.weights.shape[1] < _MIN_THREADED_WEIGHTS else nullcontext()
+        with threads, on_device(self.device, tf32=True):  # only convolutions use it, on inputs that need few digits
+            yield
 
-    def q_values(self, network: nn.Module, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
-        """Return the network's Q-values as seeds × accounts × actions."""
+    def greedy_actions(self, environment: VectorEnv, states: np.ndarray) -> np.ndarray:
+        """Return the actions that `eval_network` values most in these states of an environment."""
+        if environment not in self._greedy_policies:
+            environment.to(self.device)
+            self._greedy_policies[environment] = captured(partial(self._best_actions, environment), self.device)
+        return self._greedy_policies[environment](upload(states, self.device)).numpy(force=True)
+
+    def _best_actions(self, environment: VectorEnv, states: Tensor) -> Tensor:
         with torch.no_grad():
-            return network.forward(*self._on_device(*inputs)).numpy(force=True)
+            return self.eval_network.forward(*environment.inputs(states)).argmax(-1)
 
-    def update(self, uniforms: np.ndarray) -> np.ndarray:
+    def draws(self, uniforms: np.ndarray, filled: np.ndarray) -> list[Draw]:
+        """Upload what the next updates need, given random numbers as updates × seeds × batch and the buffer's sizes."""
+        progress = np.minimum((self.updates + np.arange(len(filled))) / self.settings.beta_steps, 1)
+        betas = _INITIAL_BETA + (1 - _INITIAL_BETA) * progress
+        arrays = (
+            self.replay_buffer.picks(uniforms, filled),
+            *((filled, betas) if self.settings.prioritised else (None, None)),
+            Dropout.keys_from(uniforms) if self._dropouts else None,
+        )
+        return list(map(Draw, *(repeat(None) if part is None else upload(part, self.device) for part in arrays)))
+
+    def update(self, uniforms: np.ndarray) -> Tensor:
         """Take one gradient step on the batch that these uniform random numbers select, and return its TD errors."""
-        settings, buffer = self.settings, self.replay_buffer
-        buffer.sample(uniforms, _INITIAL_BETA + (1 - _INITIAL_BETA) * min(self.updates / settings.beta_steps, 1))
-        targets = self.environment.known_values(self._states, self._next_states)
-        q_values, td_errors = self._bootstrapped_errors() if targets is None else self._errors_against(targets)
+        return self.update_from(*self.draws(uniforms[None], np.array([len(self.replay_buffer)])))
 
-        # The loss's derivative is known, so autograd starts from it. The optimiser step applies its factor 2 / batch.
-        loss_grads = td_errors if settings.loss == "squared" else td_errors.tanh() / 2
-        if settings.prioritised:
-            loss_grads = loss_grads * self._on_device(buffer.importance_weights)[0]
-        grads = torch.autograd.grad(q_values, self._parameters, loss_grads)
-        torch.cat([grad.flatten(1) for grad in grads], dim=1, out=self._flat_grads)
-        self._optimiser_step(2 / loss_grads[0].numel())
-
+    def update_from(self, draw: Draw) -> Tensor:
+        """Take the gradient step of one of the `draws`, and return its TD errors. The host does not wait for it."""
+        settings = self.settings
+        td_errors = self._captured_descent(*draw)
         self.updates += 1
         if settings.averaging:
             self.target_weights.lerp_(self.weights, 1 / min(self.updates, settings.averaging))
         elif self.updates % settings.target_every == 0:
             self.target_weights.copy_(self.weights)
-        if targets is not None:
-            td_errors = td_errors.abs().mean(-1, keepdim=True)
-        errors = td_errors.numpy(force=True)
-        if settings.prioritised:
-            buffer.update_priorities(errors)
-        return errors
+        return td_errors
+
+    def _descend(self, picks: Tensor, filled: Tensor, beta: Tensor, dropout_keys: Tensor) -> Tensor:
+        """Sample a batch and take the optimiser's step. Return the TD errors, as seeds × batch × 1."""
+        buffer = self.replay_buffer
+        for dropout in self._dropouts:
+            dropout.keys = dropout_keys
+        if buffer.priorities is None:
+            buffer.sample(picks)
+            return self._learn_from_batch(None)
+        indices, importance_weights = buffer.sample_by_priority(picks, filled, beta)
+        td_errors = self._learn_from_batch(importance_weights)
+        buffer.priorities.update(indices, td_errors)
+        return td_errors
+
+    def _learn_from_batch(self, importance_weights: Tensor | None) -> Tensor:
+        targets = self.environment.known_values(self._states, self._next_states)
+        q_values, td_errors = self._bootstrapped_errors() if targets is None else self._errors_against(targets)
+
+        # The loss's derivative is known, so autograd starts from it. The optimiser step applies its factor 2 / batch.
+        loss_grads = td_errors if self.settings.loss == "squared" else td_errors.tanh() / 2
+        if importance_weights is not None:
+            loss_grads = loss_grads * importance_weights
+        grads = torch.autograd.grad(q_values, self._parameters, loss_grads)
+        torch.cat([grad.flatten(1) for grad in grads], dim=1, out=self._flat_grads)
+        self._optimiser_step(2 / math.prod(loss_grads.shape[1:]))
+        return td_errors if targets is None else td_errors.abs().mean(-1, keepdim=True)
 
     def _bootstrapped_errors(self) -> tuple[Tensor, Tensor]:
         """Return the Q-values of the batch's actions, and their errors against reward plus discounted next value."""
-        inputs = self.environment.inputs
-        actions, rewards, not_done = self._on_device(self._actions, self._rewards, self._not_done)
-        with torch.no_grad():
-            next_inputs = self._on_device(*inputs(self._next_states))
-            next_q_values = self.target.forward(*next_inputs)
-            if self.settings.double:
+        inputs, next_inputs = zip(*map(torch.unbind, self.environment.inputs(self._states_and_next)), strict=True)
+        next_q_values = self.target.forward(*next_inputs)
+        if self.settings.double:
+            with torch.no_grad():
                 next_values = next_q_values.gather(-1, self.online.forward(*next_inputs).argmax(-1, keepdim=True))
-            else:
-                next_values = next_q_values.amax(-1, keepdim=True)
-        q_values = self.online.forward(*self._on_device(*inputs(self._states))).gather(-1, actions.long())
-        return q_values, q_values.detach() - torch.addcmul(rewards, not_done, next_values, value=self.settings.discount)
+        else:
+            next_values = next_q_values.amax(-1, keepdim=True)
+        targets = torch.addcmul(self._rewards, self._not_done, next_values, value=self.settings.discount)
+        q_values = self.online.forward(*inputs).gather(-1, self._actions.long())
+        return q_values, q_values.detach() - targets
 
-    def _errors_against(self, targets: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _errors_against(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the batch's Q-values for every action, and those less `targets`. A masked action's error is 0."""
-        q_values = self.online.forward(*self._on_device(*self.environment.inputs(self._states)))
-        return q_values, (q_values.detach() - self._on_device(targets)[0]).nan_to_num(neginf=0)
+        q_values = self.online.forward(*self.environment.inputs(self._states))
+        return q_values, (q_values.detach() - targets).nan_to_num(neginf=0)
 
     def _optimiser_step(self, grad_scale: float) -> None:
         settings, grads = self.settings, self._flat_grads
@@ -161,26 +227,22 @@ class DQN:
         else:
             adam_step([self.weights], [grads], *self._adam_state, settings.learning_rate)
 
-    def _on_device(self, *arrays: np.ndarray) -> list[Tensor]:
-        return [torch.from_numpy(array).to(self.device) for array in arrays]
-
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return the networks, optimiser state and replay buffer, from which `restore` resumes bit for bit."""
-        buffer = self.replay_buffer
         arrays = {name: tensor.numpy(force=True).copy() for name, tensor in self._tensors.items()}
-        arrays["counts"] = np.array([self.updates, buffer.total_added])
-        arrays |= {"memory": buffer.rows[:, : len(buffer)], "trees": buffer.trees}
+        arrays |= {name: tensor.numpy(force=True) for name, tensor in self.replay_buffer.tensors.items()}
+        arrays["counts"] = np.array([self.updates, self.replay_buffer.total_added])
         return arrays | self.environment.checkpoint_arrays
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Take the state of a `snapshot`. Every tensor stays in place, as a captured graph needs."""
         buffer = self.replay_buffer
         self.updates, buffer.total_added = arrays["counts"].tolist()
-        buffer.rows[:, : len(buffer)] = arrays["memory"]
-        buffer.trees[:] = arrays["trees"]
-        for name, tensor in self._tensors.items():
-            tensor.copy_(torch.tensor(arrays[name]).view_as(tensor))
-        for name, array in self.environment.checkpoint_arrays.items():
-            array[...] = arrays[name]
+        if buffer.priorities and "priorities" not in arrays:
+            arrays = arrays | buffer.priorities.migrated(arrays["trees"])
+        for name, tensor in (self._tensors | buffer.tensors).items():
+            tensor.copy_(torch.tensor(arrays[name]).view(tensor.shape))
+        self.environment.restore(arrays)
         self._adam_steps.fill_(self.updates)
 
     @property
@@ -219,7 +281,7 @@ class Policy:
         if self._learner is None:
             environment = VectorEnv()
             environment.state_size = state_size
-            self._learner = DQN(self._trainable, environment, settings, torch.device("cpu"))
+            self._learner = DQN(self._trainable, environment, settings, CPU)
             keys = [key for key in agent_state if key.startswith(_LEARNER_PREFIX)]
             digest = self._model.digest
             if agent_state.get(_MODEL_DIGEST, digest) != digest:  # the weights and the last action were another model's

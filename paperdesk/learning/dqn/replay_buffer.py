@@ -1,116 +1,142 @@
-"""An experience replay buffer for several seeds, uniform or prioritised (Schaul et al., 2016).
+"""An experience replay buffer for several seeds, uniform or prioritised (Schaul et al., 2016), on a device.
 
 A state is a short vector. An environment with large observations keeps indices into its panel there.
 """
 
+import math
+
 import numpy as np
-from numba import njit
+import torch
+from torch import Tensor
+
+from ..device import CPU, upload
 
 _PRIORITY_EXPONENT, _PRIORITY_FLOOR = 0.6, 1e-6
+_MAX_PRIORITY = 4_096.0  # that of a TD error of a million
+_USUAL_BATCH = 256
 
 
 class ReplayBuffer:
     """A ring buffer of transitions for each seed, as float32 rows of state, next state, action, reward, not done."""
 
-    def __init__(self, seeds: int, capacity: int, state_size: int, batch: int, prioritised: bool) -> None:
-        self.rows = np.zeros((seeds, capacity, 2 * state_size + 3), np.float32)
+    def __init__(
+        self, seeds: int, capacity: int, state_size: int, batch: int, prioritised: bool, device: torch.device = CPU
+    ) -> None:
+        width = 2 * state_size + 3
+        self.rows = torch.empty((seeds, capacity, width), device=device)
+        self.batch = torch.zeros((seeds, batch, width), device=device)  # each sampling fills it in place
+        self.priorities = Priorities(seeds, capacity, device) if prioritised else None
         self.total_added = 0
-        # A sum tree for each seed, with its root at 1. Element 0 holds the highest priority so far.
-        self.trees = np.zeros((seeds, 2 << (capacity - 1).bit_length() if prioritised else 1))
-        self.trees[:, 0] = 1
-        # `sample` fills these in place, so that tensors can share them.
-        self.batch = np.zeros((seeds, batch, self.rows.shape[2]), np.float32)
-        self.importance_weights = np.ones((seeds, batch, 1), np.float32)
-        self._sampled = np.zeros((seeds, batch), np.int64)  # the rows of the last batch
+        self.capacity = capacity
+        self._state_size, self._device = state_size, device
+        self._all_rows, self._all_sampled = self.rows.view(-1, width), self.batch.view(-1, width)
+        self._first_rows = np.arange(seeds)[:, None] * capacity  # of each seed, in `_all_rows`
+        self._first_rows_on_device = upload(self._first_rows, device)
 
     def __len__(self) -> int:
-        return min(self.total_added, self.rows.shape[1])
+        return min(self.total_added, self.capacity)
 
     def add(
         self, states: np.ndarray, actions: np.ndarray, rewards: np.ndarray, next_states: np.ndarray, done: np.ndarray
-    ) -> None:
-        """Store one transition for each seed and account, overwriting the oldest once the buffer is full."""
-        _add(self.rows, self.trees, self.total_added, states, next_states, actions, rewards, done)
-        self.total_added += actions.shape[1]
+    ) -> Tensor:
+        """Store a transition for each seed and account over the oldest, and return the next states on the device."""
+        size, count = self._state_size, actions.shape[1]
+        packed = np.empty((*actions.shape, 2 * size + 3), np.float32)
+        packed[..., :size], packed[..., size:-3] = states, next_states
+        packed[..., -3], packed[..., -2], packed[..., -1] = actions, rewards, ~done
+        rows = left = upload(packed, self._device)
+        while count > (room := self.capacity - self.total_added % self.capacity):
+            self._append(left[:, :room], room)
+            left, count = left[:, room:], count - room
+        self._append(left, count)
+        return rows[..., size:-3]
 
-    def sample(self, uniforms: np.ndarray, beta: float) -> None:
-        """Fill `batch` with rows that the random `uniforms` pick, and `importance_weights` with exponent `beta`."""
-        _sample(self.rows, self.trees, len(self), uniforms, beta, self._sampled, self.batch, self.importance_weights)
+    def _append(self, rows: Tensor, count: int) -> None:
+        start = self.total_added % self.capacity
+        self.rows.narrow(1, start, count).copy_(rows)
+        if self.priorities:
+            self.priorities.set_highest(start, start + count)
+        self.total_added += count
 
-    def update_priorities(self, td_errors: np.ndarray) -> None:
-        _update_priorities(self.trees, self._sampled, td_errors)
+    def picks(self, uniforms: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """Return the argument of `sample` or `sample_by_priority` for each of some updates.
 
+        `uniforms` are random numbers, as updates × seeds × batch, and the buffer will have `filled` rows at each.
+        """
+        updates, seeds, batch = uniforms.shape
+        if self.priorities:
+            return (np.arange(batch) + uniforms) / batch  # one from each equal slice of the total priority
+        rows = (uniforms * filled[:, None, None]).astype(np.int64) + self._first_rows
+        return rows.reshape(updates, seeds * batch)
 
-@njit(cache=True)
-def _add(
-    rows: np.ndarray,
-    trees: np.ndarray,
-    total_added: int,
-    states: np.ndarray,
-    next_states: np.ndarray,
-    actions: np.ndarray,
-    rewards: np.ndarray,
-    done: np.ndarray,
-) -> None:
-    size = states.shape[2]
-    for seed, account in np.ndindex(actions.shape):
-        index = (total_added + account) % rows.shape[1]
-        row = rows[seed, index]
-        for k in range(size):
-            row[k], row[size + k] = states[seed, account, k], next_states[seed, account, k]
-        row[-3] = actions[seed, account]
-        row[-2] = rewards[seed, account]
-        row[-1] = not done[seed, account]
-        if trees.shape[1] > 1:
-            _set_priority(trees[seed], index, trees[seed, 0])
+    def sample(self, picks: Tensor) -> None:
+        """Fill `batch` with the picked rows."""
+        torch.index_select(self._all_rows, 0, picks, out=self._all_sampled)
 
+    def sample_by_priority(self, picks: Tensor, filled: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+        """Fill `batch` by priority. Return the rows' indices, and their importance weights with exponent `beta`."""
+        assert self.priorities
+        indices = torch.minimum(self.priorities.find(picks), filled - 1)
+        self.sample((indices + self._first_rows_on_device).flatten())
+        priorities, total = self.priorities.values.gather(1, indices), self.priorities.sums.sum(1, keepdim=True)
+        weights = (filled * priorities / total).pow(-beta).float()
+        return indices, (weights / weights.amax(1, keepdim=True)).unsqueeze(-1)
 
-@njit(cache=True)
-def _sample(
-    rows: np.ndarray,
-    trees: np.ndarray,
-    filled: int,
-    uniforms: np.ndarray,
-    beta: float,
-    indices: np.ndarray,
-    batch: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    leaves = trees.shape[1] // 2  # zero without prioritised replay
-    for seed, n in np.ndindex(indices.shape):
-        index = int(uniforms[seed, n] * filled)
-        if leaves:
-            tree, node = trees[seed], 1
-            mass = (n + uniforms[seed, n]) / indices.shape[1] * tree[1]  # one from each equal slice of the total
-            while node < leaves:
-                node *= 2
-                if mass >= tree[node]:
-                    mass -= tree[node]
-                    node += 1
-            index = min(node - leaves, filled - 1)
-            weights[seed, n, 0] = (filled * tree[leaves + index] / tree[1]) ** -beta
-        indices[seed, n] = index
-        for k in range(rows.shape[2]):
-            batch[seed, n, k] = rows[seed, index, k]
-    if leaves:
-        for seed in range(len(trees)):
-            largest = weights[seed].max()
-            for n in range(indices.shape[1]):
-                weights[seed, n, 0] /= largest
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint must keep, beside `total_added`."""
+        return {"memory": self.rows[:, : len(self)]} | (self.priorities.tensors if self.priorities else {})
 
 
-@njit(cache=True)
-def _update_priorities(trees: np.ndarray, indices: np.ndarray, td_errors: np.ndarray) -> None:
-    for seed, n in np.ndindex(indices.shape):
-        priority = (abs(td_errors[seed, n, 0]) + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT
-        trees[seed, 0] = max(trees[seed, 0], priority)
-        _set_priority(trees[seed], int(indices[seed, n]), priority)
+class Priorities:
+    """The rows' priorities and their sums by block, with which a draw searches the blocks and then only one of them.
 
+    Running totals are integers, since a GPU adds up floats in an order that varies between runs.
+    """
 
-@njit
-def _set_priority(tree: np.ndarray, index: int, priority: float) -> None:
-    node = len(tree) // 2 + index
-    tree[node] = priority
-    while node > 1:
-        node //= 2
-        tree[node] = tree[2 * node] + tree[2 * node + 1]
+    def __init__(self, seeds: int, capacity: int, device: torch.device) -> None:
+        self._block = max(math.isqrt(capacity // _USUAL_BATCH), 8)  # then both searches of a batch cost about the same
+        blocks = math.ceil(capacity / self._block)
+        self.values = torch.zeros((seeds, blocks * self._block), dtype=torch.float64, device=device)
+        self.sums = self.values.new_zeros((seeds, blocks))
+        self.highest = self.values.new_ones((seeds, 1))  # so far; a new row gets it
+        self.tensors = {"priorities": self.values, "priority_sums": self.sums, "highest_priority": self.highest}
+        self._by_block = self.values.view(seeds, blocks, self._block)
+        self._first_blocks = torch.arange(seeds, device=device).unsqueeze(1) * blocks
+        self._integer_scale = 2.0**62 / (_MAX_PRIORITY * capacity)
+
+    def set_highest(self, start: int, stop: int) -> None:
+        """Give the rows from `start` to `stop` the highest priority so far."""
+        self.values[:, start:stop].copy_(self.highest)
+        blocks = slice(start // self._block, math.ceil(stop / self._block))
+        self.sums[:, blocks].copy_(self._by_block[:, blocks].sum(-1))
+
+    def find(self, fractions: Tensor) -> Tensor:
+        """Return the rows at which each seed's running total of priorities passes these fractions of its whole."""
+        sums = (self.sums * self._integer_scale).long()
+        ends = sums.cumsum(1)
+        masses = (fractions * ends[:, -1:]).long()
+        blocks = torch.searchsorted(ends, masses, right=True).clamp_max_(sums.shape[1] - 1)
+        masses -= (ends - sums).gather(1, blocks)
+        within = (self._values_in(blocks) * self._integer_scale).long().cumsum(2)
+        return blocks * self._block + torch.searchsorted(within, masses.unsqueeze(2), right=True).squeeze(2)
+
+    def update(self, indices: Tensor, td_errors: Tensor) -> None:
+        """Set these rows' priorities from their TD errors, which are seeds × batch × 1."""
+        values = (td_errors.squeeze(2).abs().double() + _PRIORITY_FLOOR).pow_(_PRIORITY_EXPONENT)
+        values = values.nan_to_num_(_MAX_PRIORITY).clamp_max_(_MAX_PRIORITY)
+        torch.maximum(self.highest, values.amax(1, keepdim=True), out=self.highest)
+        # A row that was drawn twice gets the larger value, so the order of a GPU's writes does not matter.
+        self.values.scatter_reduce_(1, indices, values, "amax", include_self=False)
+        blocks = indices // self._block
+        self.sums.scatter_reduce_(1, blocks, self._values_in(blocks).sum(2), "amax", include_self=False)
+
+    def migrated(self, trees: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the arrays for `tensors` from an older checkpoint's sum trees, each led by its highest priority."""
+        leaves, size = trees[:, trees.shape[1] // 2 :], self.values.shape[1]
+        values = np.pad(leaves, ((0, 0), (0, size)))[:, :size].clip(max=_MAX_PRIORITY)
+        arrays = values, values.reshape(self._by_block.shape).sum(-1), trees[:, :1].clip(max=_MAX_PRIORITY)
+        return dict(zip(self.tensors, arrays, strict=True))
+
+    def _values_in(self, blocks: Tensor) -> Tensor:
+        return torch.embedding(self._by_block.flatten(0, 1), blocks + self._first_blocks)

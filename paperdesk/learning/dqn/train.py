@@ -4,17 +4,19 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
-from numba import njit
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ..checkpoint import STOPPED_EARLY, EarlyStopping
-from ..device import choose_device
-from ..networks import Dropout
+from ..device import captured, choose_device, upload
+from ..networks import multiply_adds
 from ..settings import DQNSettings
 from ..training import OUT_OF_TIME, Training, divergence_error
-from .learner import DQN, VectorEnv
+from .learner import DQN, Draw, VectorEnv
 
 _CURVE_NAMES = ("reward", "max_q", "loss", "return")
 _REWARD, _MAX_Q, _LOSS, _RETURN = range(4)
@@ -72,15 +74,16 @@ def fit(
     `prefill` may fill the replay buffer first. A round's randomness depends only on its number and the seed, so a
     resumed run equals an unbroken one.
     """
-    work = settings.batch * sum(weights.numel() for weights in network.parameters())
     updates = _total_rounds(settings, environment.length, 0) * environment.length * settings.updates
-    learner = DQN(network, environment, settings, choose_device(training.device, work, updates))
+    device = choose_device(training.device, settings.batch * multiply_adds(network), updates / settings.update_every)
+    learner = DQN(network, environment, settings, device)
+    explore = captured(partial(_epsilon_greedy, learner), device)
     run = _RunState(learner)
     checkpointer = training.checkpointer(settings)
     if checkpointer.arrays:
         run.restore(checkpointer.arrays, new_settings=bool(checkpointer.adjusted_params))
     elif prefill:
-        with learner.thread_limit():
+        with learner.running():
             prefill(learner)
             _pretrain(learner, training.seeds)
 
@@ -88,7 +91,7 @@ def fit(
     total_rounds = _total_rounds(settings, length, first_round)
     stop_reason = "all rounds were done"
     round_seconds = 0.0
-    with learner.thread_limit():
+    with learner.running():
         for number in range(len(run.curves), total_rounds):
             began = time.monotonic()
             if not run.stopping.active.any():
@@ -97,7 +100,7 @@ def fit(
             if number > first_round and learner.updates and began + round_seconds > training.deadline:
                 stop_reason = OUT_OF_TIME
                 break
-            run.curves.append(_play_round(learner, training.seeds, number))
+            run.curves.append(_play_round(learner, explore, training.seeds, number))
             if not learner.weights.isfinite().all():
                 raise divergence_error(settings.learning_rate)
             scores = validate(learner) if validate and learner.updates else None
@@ -119,10 +122,9 @@ def fit(
 def greedy_rewards(learner: DQN, environment: VectorEnv) -> Iterator[np.ndarray]:
     """Play one round without exploration, and yield each step's rewards."""
     states = environment.reset([np.random.default_rng(0) for _ in learner.weights])
-    with learner.thread_limit():
+    with learner.running():
         for _ in range(environment.length):
-            actions = learner.q_values(learner.eval_network, environment.inputs(states)).argmax(-1)
-            states, rewards, _ = environment.step(actions)
+            states, rewards, _ = environment.step(learner.greedy_actions(environment, states))
             yield rewards
 
 
@@ -144,54 +146,73 @@ def _pretrain(learner: DQN, seeds: Sequence[int]) -> None:
     """Learn from the prefilled transitions, before the learner's own play crowds them out of the replay buffer."""
     generators = [np.random.default_rng(seed) for seed in seeds]
     batch = learner.settings.batch
-    with learner.thread_limit():
-        for _ in range(math.ceil(_PRETRAINING_EPOCHS * len(learner.replay_buffer) / batch)):
-            learner.update(np.stack([generator.random(batch) for generator in generators]))
+    for _ in range(math.ceil(_PRETRAINING_EPOCHS * len(learner.replay_buffer) / batch)):
+        learner.update(np.stack([generator.random(batch) for generator in generators]))
 
 
-def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
-    """Act and learn for one round, and return its training curves as steps × seeds × _CURVE_NAMES."""
-    settings, environment = learner.settings, learner.environment
-    length = environment.length
+def _play_round(
+    learner: DQN, explore: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], seeds: Sequence[int], number: int
+) -> np.ndarray:
+    """Act and learn for one round, and return its training curves as steps × seeds × _CURVE_NAMES.
+
+    In a step the host reads the actions and uploads the transitions. A step's updates start once the next step's
+    actions are read, so that a GPU makes them while the host runs the broker.
+    """
+    settings, environment, buffer = learner.settings, learner.environment, learner.replay_buffer
     generators = [np.random.default_rng([seed, number]) for seed in seeds]
     states = environment.reset(generators)
-    action_uniforms = np.stack([generator.random((length, states.shape[1])) for generator in generators], axis=1)
-    batches_shape = (length, settings.updates, settings.batch)
-    batch_uniforms = np.stack([generator.random(batches_shape) for generator in generators], axis=2)
-    for module in learner.online.modules():
-        if isinstance(module, Dropout):
-            module.generators = generators
-    curves = np.empty((length, len(seeds), len(_CURVE_NAMES)), np.float32)
-    all_rewards, all_returns = (np.empty(action_uniforms.shape, np.float32) for _ in range(2))
-    td_errors = np.full((*batch_uniforms.shape, 1), np.nan, np.float32)
+    steps = np.arange(environment.length) + number * environment.length
+    is_due = (steps >= settings.warm_up) & (steps % settings.update_every == 0)
+    chances = upload(_exploration_chances(settings, generators, steps, states.shape[1]), learner.device)
+    draws = iter(_draws(learner, generators, is_due, states.shape[1]))
 
-    for index, step in enumerate(range(number * length, (number + 1) * length)):
-        annealed = 1 - step / settings.epsilon_steps * (1 - settings.epsilon) if settings.epsilon_steps else 0.0
-        epsilon = 1.0 if step < settings.warm_up else max(annealed, settings.epsilon)
-        q_values = learner.q_values(learner.online, environment.inputs(states))
-        actions = _epsilon_greedy(q_values, action_uniforms[index], epsilon, curves[index])
+    curves = np.full((len(steps), len(seeds), len(_CURVE_NAMES)), np.nan, np.float32)
+    all_rewards, all_returns = np.empty((2, len(steps), *states.shape[:2]), np.float32)
+    best_values, td_errors = [], []
+    states_on_device, updates_due = upload(states, learner.device), 0
+    for index, (chance, updates) in enumerate(zip(chances, (is_due * settings.updates).tolist(), strict=True)):
+        chosen, best = explore(states_on_device, chance)
+        actions = chosen.numpy(force=True)[..., 0]
+        td_errors += map(learner.update_from, islice(draws, updates_due))
         next_states, rewards, done = environment.step(actions)
-        learner.replay_buffer.add(states, actions, rewards, next_states, done)
-        states = next_states
+        states_on_device = buffer.add(states, actions, rewards, next_states, done)
+        states, updates_due = next_states, updates
         all_rewards[index], all_returns[index] = rewards, environment.returns()
-        if step >= settings.warm_up and step % settings.update_every == 0:
-            td_errors[index] = [learner.update(uniforms) for uniforms in batch_uniforms[index]]
+        best_values.append(best)
+    td_errors += map(learner.update_from, draws)
+
     curves[..., _REWARD], curves[..., _RETURN] = all_rewards.mean(axis=2), all_returns.mean(axis=2)
-    curves[..., _LOSS] = np.square(td_errors).mean(axis=(1, 3, 4))
+    curves[..., _MAX_Q] = torch.stack(best_values).mean((2, 3)).numpy(force=True)
+    if td_errors:
+        by_step = torch.stack(td_errors).unflatten(0, (-1, settings.updates))
+        curves[is_due, :, _LOSS] = by_step.square_().mean((1, 3, 4)).numpy(force=True)
     return curves
 
 
-@njit(cache=True)
-def _epsilon_greedy(q_values: np.ndarray, uniforms: np.ndarray, epsilon: float, curves: np.ndarray) -> np.ndarray:
-    """Return an epsilon-greedy action for each account, and write each seed's mean highest Q-value into `curves`."""
-    actions = np.empty(uniforms.shape, np.int64)
-    curves[:, _MAX_Q] = 0
-    for seed, account in np.ndindex(uniforms.shape):
-        values, uniform = q_values[seed, account], uniforms[seed, account]
-        action = values.argmax()
-        curves[seed, _MAX_Q] += values[action] / uniforms.shape[1]
-        if uniform < epsilon:  # then uniform / epsilon is itself uniform, and can pick the random action
-            unmasked = np.flatnonzero(values != -np.inf)
-            action = unmasked[int(uniform / epsilon * len(unmasked))]
-        actions[seed, account] = action
-    return actions
+def _exploration_chances(
+    settings: DQNSettings, generators: Sequence[np.random.Generator], steps: np.ndarray, accounts: int
+) -> np.ndarray:
+    """Return steps × seeds × accounts × 1 random numbers, each below 1 with its step's chance of a random action."""
+    annealed = 1 - steps / settings.epsilon_steps * (1 - settings.epsilon) if settings.epsilon_steps else 0.0
+    epsilons = np.where(steps < settings.warm_up, 1.0, np.maximum(annealed, settings.epsilon))[:, None, None, None]
+    uniforms = np.stack([generator.random((len(steps), accounts, 1)) for generator in generators], axis=1)
+    return np.divide(uniforms, epsilons, out=np.ones_like(uniforms), where=uniforms < epsilons)
+
+
+def _draws(learner: DQN, generators: Sequence[np.random.Generator], is_due: np.ndarray, accounts: int) -> list[Draw]:
+    """Return the draws for a round's updates, which follow the steps that `is_due` marks."""
+    settings, buffer = learner.settings, learner.replay_buffer
+    shape = len(is_due), settings.updates, settings.batch
+    uniforms = np.stack([generator.random(shape)[is_due] for generator in generators], axis=2)
+    filled = np.minimum(buffer.total_added + accounts * (np.flatnonzero(is_due) + 1), buffer.capacity)
+    return learner.draws(uniforms.reshape(-1, len(generators), settings.batch), filled.repeat(settings.updates))
+
+
+def _epsilon_greedy(learner: DQN, states: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each account's action and its highest Q-value. A chance below 1 picks one of the unmasked actions."""
+    with torch.no_grad():
+        q_values = learner.online.forward(*learner.environment.inputs(states))
+    best, greedy = q_values.max(-1, keepdim=True)
+    unmasked = q_values.isneginf().logical_not_().cumsum(-1)  # how many there are, up to each action
+    picked = torch.searchsorted(unmasked, (chances * unmasked[..., -1:]).long(), right=True)
+    return torch.where(chances < 1, picked, greedy), best

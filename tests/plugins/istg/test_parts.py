@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import talib
+import torch
 from paperdesk.plugins.istg import states as fields
 from paperdesk.plugins.istg.env import EvalEnv, TrainEnv, fit_reward_scale
 from paperdesk.plugins.istg.equal import rebalance
@@ -112,7 +113,7 @@ def test_frames_are_four_shifted_windows_that_begin_by_repeating_the_first_day()
     env, states = env_on(np.full(40, 10.0))
     seen = []
     for day in range(30):
-        frames = env.inputs(states)[0][0, 0]
+        frames = env.inputs(torch.tensor(states))[0][0, 0].numpy()
         seen.append(frames[-1, :, -1])
         assert np.array_equal(seen[-1][6:], env.data.features[131 + day, 0])
         history = np.array([seen[0]] * 22 + seen)[-23:]
@@ -140,7 +141,7 @@ def test_the_mask_leaves_only_what_can_fill():
     env, states = env_on([10, 10, 10.8, np.nan, 10.8], mask=True, lot=30_000)
 
     def allowed():
-        return fields.STEPS[np.isfinite(env.inputs(states)[-1][0, 0])].tolist()
+        return fields.STEPS[np.isfinite(env.inputs(torch.tensor(states))[-1][0, 0].numpy())].tolist()
 
     assert allowed() == [0, 1, 2, 3]
     states, _ = act(env, 2)
@@ -183,7 +184,9 @@ def test_known_values_are_the_rewards_that_the_broker_gives_and_the_best_that_fo
 
     states, next_states, _ = after(15, 10)
     expected = after(15, every)[2] + 0.95 * after(15, 10, every)[2].max()
-    assert env.known_values(states, next_states)[0, 0] == pytest.approx(expected, abs=1e-6)
+    assert env.known_values(torch.tensor(states), torch.tensor(next_states))[0, 0].numpy() == pytest.approx(
+        expected, abs=1e-6
+    )
 
 
 def test_only_a_shared_market_is_taken_out_of_the_rewards():
@@ -200,7 +203,7 @@ def test_good_episodes_are_those_that_earned_most():
     buffer = ReplayBuffer(2, 1_000, fields.STATE_SIZE, 1, prioritised=False)
     add_best_episodes(buffer, TrainEnv(data, params, range(400), seeds=2), [0, 1])
     assert len(buffer) == 2 * 16 * 8 // 4
-    for rows in buffer.rows[:, : len(buffer)]:
+    for rows in buffer.rows[:, : len(buffer)].numpy():
         totals = np.add.reduceat(rows[:, -2], np.flatnonzero(np.diff(rows[:, fields.ROW], prepend=0) != params.horizon))
         assert totals[:-1].tolist() == sorted(totals[:-1], reverse=True)
         assert totals[-2] > 0
@@ -212,7 +215,7 @@ def test_demonstrations_prefill_the_buffer_with_their_trades(tmp_path):
     script.write_text(f"time,symbol,quantity\n{data.panel.label(80)},{B},1300\n{data.panel.label(90)},{B},-400\n")
     buffer = ReplayBuffer(1, 1_000, fields.STATE_SIZE, 1, prioritised=False)
     add_demonstrations(buffer, TrainEnv(data, params, range(150), seeds=1), script)
-    rows = buffer.rows[0, : len(buffer)]
+    rows = buffer.rows[0, : len(buffer)].numpy()
     assert set(rows[:, fields.COLUMN]) == {1}
     assert {row[fields.ROW]: row[-3] - 10 for row in rows if row[-3] != 10} == {80: 10, 81: 3, 90: -4}
 

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import talib
+import torch
 from paperdesk.plugins.minute.agent import Minute
 from paperdesk.plugins.minute.env import MinuteEnv, TrainingData
 from paperdesk.plugins.minute.features import Windows, input_names
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
+from paperdesk.learning.device import CPU
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
@@ -104,9 +106,11 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
 
     windows = Windows(panel, model.manifest.features, params.window)
     environment = MinuteEnv(TrainingData(panel, Terms(), windows, 1), params, np.array([[0, 2_000, len(panel)]]), 1, 1)
+    environment.to(CPU)
     states = environment.reset([])
     for _ in range(environment.length):
-        values = agent._network(*map(agent._for_each_seed, environment.inputs(states[0])))
+        inputs = environment.inputs(torch.tensor(states[0]))
+        values = agent._network(*(agent._for_each_seed(part.numpy()) for part in inputs))
         states, _, _ = environment.step(values.numpy().mean(axis=0).argmax(-1))
     assert result.performance.fills > 20
     assert (environment.equity[0], environment.broker.accounts["fills"][0]) == (
