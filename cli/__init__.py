@@ -1,5 +1,6 @@
 """The command line. It only parses arguments and prints results, and no other part of paperdesk imports it."""
 
+import os
 import sys
 from types import TracebackType
 
@@ -13,3 +14,6 @@ def _print_unless_interrupted(kind: type[BaseException], error: BaseException, f
 
 # This is set before the imports, during which no command can handle Ctrl-C yet.
 sys.excepthook = _print_unless_interrupted
+# OpenBLAS's threads spin while they wait for each other, so on a busy machine a product can take a hundred times as
+# long. Our matrices are small, and `paperdesk.threads` shares the work on many of them among the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .compile_cache import ensure_compile_cache
+from .idle_threads import limit_spinning
 
 if TYPE_CHECKING:
     from .agent import Agent as Agent
@@ -53,6 +54,7 @@ _MODULE_OF = {
 __all__ = list(_MODULE_OF)  # pyright: ignore[reportUnsupportedDunderAll]
 
 ensure_compile_cache()
+limit_spinning()
 
 
 def __getattr__(name: str) -> Any:

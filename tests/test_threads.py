@@ -1,12 +1,15 @@
 """The pool of threads that the library shares."""
 
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 from paperdesk import threads
+from paperdesk.idle_threads import limit_spinning
 from paperdesk.threads import in_threads, shares
 
 
@@ -67,3 +70,20 @@ def test_the_earliest_error_is_raised_and_numpy_s_error_state_is_the_caller_s(fo
 @pytest.mark.parametrize("count", [0, 1, 15, 16, 17, 1_000])
 def test_shares_cover_each_item_once(four_threads, count):
     assert [item for share in shares(count) for item in share] == list(range(count))
+
+
+def test_a_command_has_its_threads_set_up_before_numpy_is_loaded():
+    names = "OMP_WAIT_POLICY", "OPENBLAS_NUM_THREADS"
+    script = f"import os, sys, paperdesk.cli; print('numpy' in sys.modules, *map(os.environ.get, {names}))"
+    variables = {name: value for name, value in os.environ.items() if "OMP_" not in name and "BLAS" not in name}
+    assert subprocess.check_output([sys.executable, "-c", script], env=variables).split() == [
+        b"False",
+        b"PASSIVE",
+        b"1",
+    ]
+
+
+def test_the_user_s_own_policy_for_waiting_is_kept(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"OMP_WAIT_POLICY": "ACTIVE"})
+    limit_spinning()
+    assert os.environ == {"OMP_WAIT_POLICY": "ACTIVE", "OPENBLAS_THREAD_TIMEOUT": "16"}
