@@ -23,7 +23,7 @@ from .factor_peers import KunQuant, with_alpha_lib
 from .factors import DAYS, STOCKS, made_up
 from .harness import best_times, finish, report
 
-FILE = Path(os.environ.get("ALPHA101", Path(__file__).parents[2] / "shared" / "data" / "formulas" / "alpha101.txt"))
+FILE = Path(os.environ.get("ALPHA101", "alpha101.txt"))
 INDUSTRIES = np.arange(STOCKS) % 30
 SETTLED = 300  # days, after which every window is full
 

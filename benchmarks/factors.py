@@ -72,7 +72,7 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
     def compare(name: str, some: list[Formula], goal: float) -> float:
         own, bottleneck, kunquant = np.divide(
             best_times(
-                lambda: sum(1 for _ in engine.batches(some)),
+                lambda: engine.stream(some, lambda *_: None),
                 lambda: sum(1 for _ in map(with_bottleneck, some, [features] * len(some))),
                 lambda: sum(1 for _ in map(compiled, some)),
                 repeats=2,
@@ -85,8 +85,13 @@ def evaluate(panel: Panel) -> tuple[np.ndarray, float]:
 
     compare("without Med", no_median, 2)
     target = CorrelationTarget(np.random.default_rng(1).normal(size=(DAYS, STOCKS)))
+    ics = np.empty((len(no_median), DAYS))
+
+    def take_ics(some: slice, days: slice, block: np.ndarray) -> None:
+        ics[some, days] = [target.pearson(values, days) for values in block]
+
     seconds = best_times(
-        lambda: [target.pearson(values) for batch in engine.batches(no_median) for values in batch],
+        lambda: engine.stream(no_median, take_ics),
         lambda: sum(1 for _ in map(compiled, no_median)),
         repeats=2,
     )

@@ -43,12 +43,14 @@ def drafts(count: int, windows: Sequence[int], reach: int) -> list[Formula]:
 
 
 def seconds_to_rank(panel: Panel, rows: range, formulas: list[Formula], reach: int, repeats: int) -> float:
+    def rank(_formulas: slice, _rows: slice, block: np.ndarray) -> None:
+        out = np.empty(block.shape[1:], np.float32)
+        for values in block:
+            ranks(values, out)
+
     def rank_all() -> None:
         wanted = panel.bars["close"][rows.start : rows.stop : rows.step] > 0
-        engine, out = Engine(panel, rows, wanted, reach), np.empty(wanted.shape, np.float32)
-        for batch in engine.batches(formulas, lenient=True):
-            for values in batch:
-                ranks(values, out)
+        Engine(panel, rows, wanted, reach).stream(formulas, rank, lenient=True)
 
     return best_times(rank_all, repeats=repeats, clock=time.process_time)[0]
 

@@ -49,9 +49,10 @@ class CrossSections:
         industries, key = self._industries, rows.tobytes()
         if (industries.own != NO_INDUSTRY).all():
             return industries.own, np.broadcast_to(industries.own, (len(rows), len(industries.own)))
-        if key not in self._codes:
-            self._codes = {key: np.concatenate([industries.on(part) for part in np.array_split(rows, 16)])}
-        return industries.own, self._codes[key]
+        if (codes := self._codes.get(key)) is None:
+            codes = np.concatenate(in_threads(industries.on, np.array_split(rows, 16)))
+            self._codes = {key: codes}
+        return industries.own, codes
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..market.panel import Panel
 from ..market.sizes import SIZE_FIELDS, market_values
+from ..threads import in_threads
 from .language import FEATURES, PRICE_FEATURES, Formula
 from .simd import CANCELLED
 
@@ -55,9 +56,12 @@ class Features:
             return panel.series[name][rows, None]
         if name in ("vwap", "returns", "cap"):
             values = np.empty(self._shape)
+
+            def derive(part: slice) -> None:
+                values[part.start - rows.start : part.stop - rows.start] = _derived(name, panel, part)
+
             with np.errstate(all="ignore"):
-                for part in self._parts():
-                    values[part.start - rows.start : part.stop - rows.start] = _derived(name, panel, part)
+                in_threads(derive, self._parts())
             return values
         # A copy is faster to read than a field of the bars, but on a large panel its memory matters more.
         field = panel.bars[name][rows]
@@ -71,9 +75,12 @@ class Features:
     def actions(self) -> Actions:
         # Scales come from the actions themselves, since the last bits of a bar's `factor` depend on the first row.
         bars, acted = self.panel.bars, np.empty(self._shape, bool)
-        for part in self._parts():
+
+        def find(part: slice) -> None:
             into = acted[part.start - self.rows.start : part.stop - self.rows.start]
             np.logical_or(bars["split"][part] != 1, bars["dividend"][part] != 0, out=into)
+
+        in_threads(find, self._parts())
         acted[0] = False  # there is nothing before it to adjust
         rows, columns = np.divmod(np.flatnonzero(acted), self._shape[1])
         order = np.argsort(columns, kind="stable")

@@ -72,6 +72,10 @@ def is_cross_sectional(node: Formula) -> bool:
     return bool(node.operands) and node.head in CROSS_SECTIONS
 
 
+def has_cross_section(node: Formula) -> bool:
+    return is_cross_sectional(node) or any(map(has_cross_section, node.operands))
+
+
 def bars_back(node: Formula, operand: int) -> int:
     """Return how many bars before the current one a lowered node reads of one of its operands, counted from 0."""
     return max(node.window - 1, 0) if operand == 0 or node.head in MERGEABLE else 0

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..threads import in_threads, shares
 from . import interpreter
 from .features import ADJUSTMENTS, Actions
 from .interpreter import INSTRUCTION, READ, WRITE
@@ -61,16 +60,16 @@ class Program:
 
     def __init__(
         self,
-        results: Sequence[tuple[Formula, Table]],
+        results: Sequence[tuple[Formula, ByRow]],
         table_of: Callable[[Formula], Table],
         cuts_of: Callable[[int], ByRow],
         lenient: bool,
     ) -> None:
-        """Plan to write each formula into its table. `cuts_of(window)` gives `sliding.cut_ages`."""
+        """Plan to write each formula into these slots of an array. `cuts_of(window)` gives `sliding.cut_ages`."""
         needs = needs_of(formula for formula, _ in results)
-        destinations: dict[Formula, list[Table]] = {}
-        for formula, table in results:
-            destinations.setdefault(formula, []).append(table)
+        destinations: dict[Formula, list[int]] = {}
+        for number, (formula, _) in enumerate(results):
+            destinations.setdefault(formula, []).append(number)
         computed = [node for node in needs if node.operands and not is_cross_sectional(node)]
         last_readers = {operand: node for node in computed for operand in node.operands}
         # A constant needs a whole strip only where it is read over a window, or is itself a result.
@@ -78,15 +77,16 @@ class Program:
 
         self._arrays: list[object] = [results]  # whose addresses the instructions hold
         self._steps: list[tuple] = []
-        self._constants: list[float] = []
+        self._writes = np.empty(len(results), np.int64)  # the step that writes each result
+        constants: list[float] = []
         self._registers, self._depth = 0, max(needs.values())
         self._scratch_rows = SCRATCH_ROWS * (max(node.window for node in needs) + 1)
         held: dict[Formula, int] = {}
         free: list[int] = []
         for node, back in needs.items():
             if not isinstance(node.head, str) and node not in in_strips:
-                self._constants.append(node.head)
-                held[node] = -len(self._constants)
+                constants.append(node.head)
+                held[node] = -len(constants)
                 continue
             out = held[node] = free.pop() if free else self._registers
             self._registers = max(self._registers, out + 1)
@@ -95,10 +95,12 @@ class Program:
                 self._add_kernel(node, back, out, [held[operand] for operand in node.operands], cuts_of, lenient)
                 finished += [operand for operand in dict.fromkeys(node.operands) if last_readers[operand] is node]
             else:
-                self._add_copy(READ, back, out, table_of(node), ADJUSTMENTS.get(str(node.head), 0))
-            for table in destinations.get(node, ()):
-                self._add_copy(WRITE, 0, out, table, 0)
+                self._add_read(back, out, table_of(node), ADJUSTMENTS.get(str(node.head), 0))
+            for number in destinations.get(node, ()):
+                self._writes[number] = len(self._steps)
+                self._steps.append((WRITE, 0, *[out] * 4, 0, 0, 0.0, results[number][1].address, 0, 0, 8, 0))
             free += [held[part] for part in finished if held[part] >= 0]
+        self._instructions, self._constants = np.array(self._steps, INSTRUCTION), np.array(constants, float)
 
     def _add_kernel(
         self, node: Formula, back: int, out: int, operands: list[int], cuts_of: Callable[[int], ByRow], lenient: bool
@@ -111,15 +113,17 @@ class Program:
         kernel = (KERNELS if lenient else STRICT_KERNELS)[str(node.head)]
         self._steps.append((address_of(kernel), back, out, x, y, z, *arguments, 0, 0, 0, 0))
 
-    def _add_copy(self, direction: int, back: int, register: int, table: Table, adjustment: int) -> None:
+    def _add_read(self, back: int, register: int, table: Table, adjustment: int) -> None:
         self._arrays.append(table)
         array = table.slots.address, table.values.ctypes.data, *table.values.strides
-        self._steps.append((direction, back, *[register] * 4, 0, 0, 0.0, *array, adjustment))
+        self._steps.append((READ, back, *[register] * 4, 0, 0, 0.0, *array, adjustment))
 
-    def run(self, layout: SimdLayout, actions: Actions) -> None:
-        program = np.array(self._steps, INSTRUCTION), np.array(self._constants, float)
+    def run(
+        self, layout: SimdLayout, actions: Actions, tiles: range, outs: Sequence[np.ndarray], first_slot: int = 0
+    ) -> None:
+        """Compute these tiles of each result into its array of rows × symbols, whose row 0 is the `first_slot`."""
+        instructions = self._instructions.copy()
+        instructions["array"][self._writes] = [out.ctypes.data - first_slot * out.strides[0] for out in outs]
+        instructions["row_bytes"][self._writes] = [out.strides[0] for out in outs]
         sizes = self._registers, self._depth, self._scratch_rows
-        in_threads(
-            lambda tiles: interpreter.run(*program, *sizes, layout, actions, tiles.start, tiles.stop),
-            shares(len(layout.tiles)),
-        )
+        interpreter.run(instructions, self._constants, *sizes, layout, actions, tiles.start, tiles.stop)

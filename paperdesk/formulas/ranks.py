@@ -16,7 +16,7 @@ MIN_STOCKS = 5
 
 # In the kernels, `x == x` is False only for NaN, and an unsigned index saves numba's check for a negative one.
 # Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
-_summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
 _helper: Any = njit(error_model="numpy", **LINKED_ONLY)
 _MISSING = 2**63 - 1  # the key that sorts last
 _CACHED_CELLS = 64_000
@@ -25,8 +25,7 @@ _CACHED_CELLS = 64_000
 def ranks(values: np.ndarray, out: np.ndarray | None = None, missing: float = nan) -> np.ndarray:
     """Return each day's ranks, with mean 0 and, without ties, variance 1. Ties share a rank, and NaN gets `missing`."""
     out = np.empty(values.shape) if out is None else out
-    for days in _day_chunks(values):
-        _rank_days(_sorted_keys(values[days]), out[days], missing)
+    in_threads(lambda days: _rank_days(_sorted_keys(values[days]), out[days], missing), _day_chunks(values))
     return out
 
 
@@ -73,8 +72,9 @@ class CorrelationTarget:
 
         return np.concatenate(in_threads(correlate, _day_chunks(other)), axis=1)
 
-    def pearson(self, other: np.ndarray) -> np.ndarray:
-        return _pearson_days(other, self.values)
+    def pearson(self, other: np.ndarray, days: slice = slice(None)) -> np.ndarray:
+        """Return each day's Pearson correlation of `other`, which has only these `days`, with the target."""
+        return _pearson_days(other, self.values[days])
 
     def spearman(self, other: np.ndarray) -> np.ndarray:
         return np.concatenate(in_threads(partial(self._spearman, other), _day_chunks(other)))
@@ -196,7 +196,7 @@ def _z_score_days(values: np.ndarray, out: np.ndarray, missing: float) -> np.nda
     return out
 
 
-@_summing
+@summing
 def _pearson(x: np.ndarray, y: np.ndarray) -> float:
     """Return the correlation over the stocks that have both x and y."""
     count = x_sum = y_sum = xx = yy = xy = 0.0
@@ -239,7 +239,7 @@ def _spearman_days(
     return result
 
 
-@_summing
+@summing
 def _cosine(x: np.ndarray, y: np.ndarray) -> float:
     xx = yy = xy = 0.0
     for column in range(len(x)):

@@ -40,6 +40,16 @@ class SimdLayout(NamedTuple):
     height: int  # the most bars from the first to the last row of a strip
     stride: int  # a number of bars that divides every distance between `rows`
 
+    def blocks(self, min_cells: int) -> list[tuple[slice, range]]:
+        """Return consecutive parts of `rows` with their tiles. All but the last have `min_cells` or more."""
+        blocks, first_row, first_tile, symbols = [], 0, 0, self.wanted.shape[1]
+        for tile in np.flatnonzero(self.tiles[:, 3] == symbols).tolist():
+            end_row = int(self.tiles[tile, 1])
+            if (end_row - first_row) * symbols >= min_cells or end_row == len(self.rows):
+                blocks.append((slice(first_row, end_row), range(first_tile, tile + 1)))
+                first_row, first_tile = end_row, tile + 1
+        return blocks
+
 
 def lay_out(rows: np.ndarray, wanted: np.ndarray, lookback: int, actions: Actions | None) -> SimdLayout:
     """Return the layout for the `wanted` cells of these rows. Without `actions`, it suits only unadjusted values."""

@@ -5,6 +5,7 @@ and discrete SAC (Christodoulou, 2019).
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,6 +17,7 @@ from torch.distributions import Distribution, kl_divergence
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import parameters_to_vector
 
+from .device import upload
 from .networks import adam_step
 from .settings import GradientSettings
 
@@ -29,6 +31,16 @@ _BACKTRACK_RATIO, _MAX_BACKTRACKS = 0.8, 10
 _BUFFER_KEYS = ("states", "actions", "rewards", "real")  # in a checkpoint; the last is the mask
 _BUFFER_EPISODES = 4_096
 _TAU = 0.05  # how far the target network moves toward the online one in each step
+
+
+@contextmanager
+def twice_differentiable() -> Iterator[None]:
+    """Keep torch from fused attention and from cuDNN inside the block, since they have no second derivatives.
+
+    The setting is the whole process's, so enter the block before several threads begin to learn.
+    """
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+        yield
 
 
 class Learner:
@@ -84,12 +96,12 @@ class Rollout:
     def __len__(self) -> int:
         return len(self.advantages)
 
-    def __getitem__(self, rows: Tensor) -> Self:
+    def __getitem__(self, rows: Tensor | slice) -> Self:
         return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})
 
     def mean(self, values: Tensor) -> Tensor:
         """Return the mean of a value for each step, leaving out the padding."""
-        return values.mean() if self.mask is None else values[self.mask].mean()
+        return values.mean() if self.mask is None else values.where(self.mask, 0).sum() / self.mask.sum()
 
     def normalised(self) -> Self:
         """Return the rollout with its advantages scaled to mean 0 and standard deviation 1."""
@@ -99,7 +111,7 @@ class Rollout:
     def batches(self, size: int, epochs: int, generator: np.random.Generator) -> Iterator[Tensor]:
         """Yield the row indices of each minibatch, shuffling the rows afresh for each epoch."""
         for _ in range(epochs):
-            yield from torch.from_numpy(generator.permutation(len(self))).split(size)
+            yield from upload(generator.permutation(len(self)), self.advantages.device).split(size)
 
 
 def estimate_advantages(
@@ -178,7 +190,7 @@ class TRPO(OnPolicy):
     """TRPO takes the longest natural-gradient step within `kl_limit`. Adam fits the critic's own parameters."""
 
     def _learn(self, rollout: Rollout, generator: np.random.Generator) -> None:
-        with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
+        with twice_differentiable():
             critic_indices = self._update_actor(rollout)
         if not critic_indices:
             return
@@ -188,20 +200,17 @@ class TRPO(OnPolicy):
 
     def _update_actor(self, rollout: Rollout) -> list[int]:
         """Take the trust-region step, and return the indices of the parameters on which the policy does not depend."""
-        with torch.no_grad():
-            old_policy = self.network(rollout.states)[0]
-            old_log_probs = old_policy.log_prob(rollout.actions)
+        old_policy = self.network(rollout.states)[0]
+        log_probs = old_policy.log_prob(rollout.actions)
 
-        def objective_and_kl() -> tuple[Tensor, Tensor]:
-            policy = self.network(rollout.states)[0]
-            surrogates = (policy.log_prob(rollout.actions) - old_log_probs).exp() * rollout.advantages
-            return self._objective(rollout, policy, surrogates), rollout.mean(kl_divergence(old_policy, policy))
+        def objective_of(policy: Distribution, new_log_probs: Tensor) -> Tensor:
+            return self._objective(rollout, policy, (new_log_probs - log_probs.detach()).exp() * rollout.advantages)
 
+        objective = objective_of(old_policy, log_probs)
         # Fisher-vector products take most of the time, and a fifth of the rows estimate them well enough.
-        sample = rollout[torch.arange(0, len(rollout), _FISHER_STRIDE if len(rollout) >= _FISHER_STRIDE * 20 else 1)]
+        sample = rollout[:: _FISHER_STRIDE if len(rollout) >= _FISHER_STRIDE * 20 else 1]
         with torch.no_grad():
             old_sample_policy = self.network(sample.states)[0]
-        objective, _ = objective_and_kl()
         kl = sample.mean(kl_divergence(old_sample_policy, self.network(sample.states)[0]))
         kl_grads = torch.autograd.grad(kl, self.parameters, create_graph=True, allow_unused=True)
         actor = [parameter for parameter, grad in zip(self.parameters, kl_grads, strict=True) if grad is not None]
@@ -222,8 +231,9 @@ class TRPO(OnPolicy):
             start = parameters_to_vector(actor)
             for backtracks in range(_MAX_BACKTRACKS):
                 _assign(actor, start + step * _BACKTRACK_RATIO**backtracks)
-                new_objective, new_kl = objective_and_kl()
-                if new_kl <= self.settings.kl_limit and new_objective > objective:
+                policy = self.network(rollout.states)[0]
+                is_near = rollout.mean(kl_divergence(old_policy, policy)) <= self.settings.kl_limit
+                if is_near and objective_of(policy, policy.log_prob(rollout.actions)) > objective:
                     break
             else:
                 _assign(actor, start)
@@ -275,7 +285,7 @@ class DiscreteSAC(Learner):
             episodes = [torch.cat(pair)[-_BUFFER_EPISODES:] for pair in zip(self._buffer, episodes, strict=True)]
         self._buffer = episodes
         sampled = generator.integers(len(self._buffer[0]), size=len(states) * self.settings.epochs)
-        for rows in torch.from_numpy(sampled).split(self.settings.batch):
+        for rows in upload(sampled, states.device).split(self.settings.batch):
             self._learn(*(stored[rows] for stored in self._buffer))
 
     def _learn(self, states: Tensor, actions: Tensor, rewards: Tensor, mask: Tensor) -> None:
@@ -289,7 +299,7 @@ class DiscreteSAC(Learner):
             targets = rewards + self.settings.discount * nn.functional.pad(values[:, 1:], (0, 1))
         chosen = q_values.take_along_dim(actions[..., None, None], dim=-1)[..., 0]
         squared_errors = (chosen - targets[..., None]).square().mean(-1)
-        self.step((squared_errors - soft_value(q_values.detach()))[mask].mean())
+        self.step((squared_errors - soft_value(q_values.detach())).where(mask, 0).sum() / mask.sum())
         with torch.no_grad():
             for target, online in zip(self._target.parameters(), self.network.parameters(), strict=True):
                 target.lerp_(online, _TAU)

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 
 from paperdesk.formulas.language import Formula
+from paperdesk.threads import in_threads, shares
 
 from .features import EvalSample
 from .params import FactorsParams
 
-_FORMULAS_AT_ONCE = 8
+_FORMULAS_AT_ONCE = 32
 _EXAMPLES_AT_ONCE = 10_000
 _LEVELS = 127  # on each side of zero, in one byte
 _MAX_RANK, _MAX_Z_SCORE = 3**0.5, 5.0
@@ -34,12 +35,9 @@ class Examples:
         codes = np.empty((sum(map(len, labels)), len(formulas)), np.int8)
         parts = np.split(codes, np.cumsum([len(each) for each in labels[:-1]], dtype=int))
         for sample, part in zip(samples, parts, strict=True):
-            cells = np.flatnonzero(sample.is_labelled)
             for first in range(0, len(formulas), _FORMULAS_AT_ONCE):
                 batch = slice(first, first + _FORMULAS_AT_ONCE)
-                values = sample.exposures.of(formulas[batch], missing=0.0)
-                values = values.reshape(len(values), -1).take(cells, axis=1) / np.float32(unit)
-                part[:, batch] = values.round().clip(-_LEVELS, _LEVELS).astype(np.int8).T
+                _encode(sample, formulas[batch], unit, part[:, batch])
             sample.exposures.release()
         return cls(codes, np.concatenate(labels), unit, np.arange(len(formulas)))
 
@@ -63,3 +61,19 @@ class Examples:
     def batches(self) -> list[np.ndarray]:
         """Return the indices of all the examples, in parts that are small enough to `take`."""
         return np.array_split(np.arange(len(self)), len(self) // _EXAMPLES_AT_ONCE + 1)
+
+
+def _encode(sample: EvalSample, formulas: Sequence[Formula], unit: float, out: np.ndarray) -> None:
+    """Write the codes of a sample's labelled stock-days into `out`, which is examples × formulas."""
+    day_starts = np.append(0, sample.is_labelled.sum(axis=1).cumsum())
+    by_formula = np.empty(out.shape[::-1], np.int8)
+
+    def encode(number: int, days: slice, values: np.ndarray) -> None:
+        levels = values[sample.is_labelled[days]] / np.float32(unit)
+        by_formula[number, day_starts[days.start] : day_starts[days.stop]] = levels.round().clip(-_LEVELS, _LEVELS)
+
+    def transpose(share: range) -> None:
+        out[share.start : share.stop] = by_formula[:, share.start : share.stop].T
+
+    sample.exposures.stream(formulas, encode, missing=0.0)
+    in_threads(transpose, shares(len(out)))

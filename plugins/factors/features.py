@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from paperdesk import Panel
 from paperdesk.formulas.engine import Engine
 from paperdesk.formulas.language import Formula
-from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, z_scores
+from paperdesk.formulas.ranks import MIN_STOCKS, CorrelationTarget, ranks, summing, z_scores
 from paperdesk.formulas.requirements import require_tradable
 from paperdesk.learning.training import TooLittleData, Training
 from paperdesk.market.tradability import tradable
@@ -34,15 +35,25 @@ class Exposures:
 
     def of(self, formulas: Sequence[Formula], missing: float = np.nan) -> np.ndarray:
         """Return the formulas' standardised values, as a float32 array of formulas × days × symbols."""
-        standardise = ranks if self._params.ranked else z_scores
         result: np.ndarray = np.empty((len(formulas), *self.tradable.shape), np.float32)
-        outputs = iter(result)  # each batch takes up where the last one ended
-        for batch in self._engine.batches([as_computed(each, self._params) for each in formulas], self._params.lenient):
-            in_threads(lambda pair: standardise(pair[0], pair[1], missing), zip(batch, outputs, strict=False))
+        self.stream(formulas, lambda number, days, values: np.copyto(result[number, days], values), missing)
         return result
 
+    def stream(
+        self, formulas: Sequence[Formula], use: Callable[[int, slice, np.ndarray], None], missing: float
+    ) -> None:
+        """Call `use(number, days, values)` with each part of what `of` would return, from several threads at once."""
+        standardise = ranks if self._params.ranked else z_scores
+
+        def use_block(some: slice, days: slice, block: np.ndarray) -> None:
+            out = np.empty(block.shape[1:], np.float32)
+            for number, values in enumerate(block, some.start):
+                use(number, days, standardise(values, out, missing))
+
+        self._engine.stream([as_computed(each, self._params) for each in formulas], use_block, self._params.lenient)
+
     def release(self) -> None:
-        """Free the memory that only speeds up further calls of `of`."""
+        """Free the memory that only speeds up further calls."""
         self._engine.release()
         release_memory()
 
@@ -59,7 +70,8 @@ def as_computed(formula: Formula, params: FactorsParams) -> Formula:
 class FactorStats(NamedTuple):
     """What the pool needs to weight formulas, with a row for each. A missing value counts as average."""
 
-    values: np.ndarray  # scaled so that the dot product of two rows is their formulas' mean daily correlation
+    values: np.ndarray  # by day and stock, scaled so that two formulas' dot product is their mean daily correlation
+    variances: np.ndarray  # the dot product of each formula's values with themselves
     ics: np.ndarray  # the mean daily correlation with the label
     short_horizon_ics: np.ndarray  # centred and scaled so that the dot product of two rows is their covariance
 
@@ -78,33 +90,55 @@ class EvalSample:
         panel = panel[: span.stop]
         self.exposures = Exposures(panel, rows, params)
         self._counts = self.exposures.tradable.sum(axis=1, keepdims=True)
+        self._scales = (self._counts[:, 0] * len(rows)).astype(np.float32) ** -0.5
         labels = Labels(panel, rows, params, self.exposures.tradable)
-        over_horizon = labels.over_horizon()
-        self.is_labelled = ~np.isnan(over_horizon)
-        self.labels = over_horizon[self.is_labelled].astype(np.float32)
         # Short returns do not overlap, so they give many more independent samples of how factors move together.
-        delays = range(0, min(stride, params.horizon), params.swing)
-        targets = [over_horizon, *(labels.over(delay, params.swing) for delay in delays)]
-        self._targets = np.nan_to_num(np.stack(targets, axis=1, dtype=np.float32), copy=False)
+        short = [
+            partial(labels.over, delay, params.swing) for delay in range(0, min(stride, params.horizon), params.swing)
+        ]
+        targets = in_threads(lambda compute: compute().astype(np.float32), [labels.over_horizon, *short])
+        self.is_labelled = ~np.isnan(targets[0])
+        self.labels = targets[0][self.is_labelled]
+        self._targets = np.nan_to_num(np.stack(targets, axis=1), copy=False)
 
     def subtract(self, predictions: np.ndarray) -> None:
         """Make `stats` measure ICs against the `labels` less these predictions of them."""
         self._targets[:, 0][self.is_labelled] = self.labels - predictions
 
-    def stats(self, formulas: Sequence[Formula]) -> FactorStats:
-        values, days = self.exposures.of(formulas, missing=0.0), len(self._targets)
-        daily_ics = (self._targets @ values.transpose(1, 2, 0)).transpose(2, 0, 1) / self._counts
-        short = daily_ics[..., 1:] - daily_ics[..., 1:].mean(axis=1, keepdims=True)
+    def stats(self, formulas: Sequence[Formula], out: np.ndarray | None = None) -> FactorStats:
+        """Return the formulas' statistics. `out` is a float32 array with room for their values, to use again."""
+        days, targets, stocks = self._targets.shape
+        values = np.empty((len(formulas), days, stocks), np.float32) if out is None else out[: len(formulas)]
+        sums = np.empty((len(formulas), days, 1 + targets))
+
+        def measure(number: int, part: slice, exposures: np.ndarray) -> None:
+            _measure(exposures, self._targets[part], self._scales[part], values[number, part], sums[number, part])
+
+        self.exposures.stream(formulas, measure, missing=0.0)
+        means = sums / self._counts
+        short = means[..., 2:] - means[..., 2:].mean(axis=1, keepdims=True)
         short = short.reshape(len(formulas), days * short.shape[2])
-        values *= (self._counts * days).astype(np.float32) ** -0.5
-        values = values.reshape(len(formulas), self.exposures.tradable.size)
-        return FactorStats(values, daily_ics[..., 0].mean(axis=1), short / (short.shape[1] - 1) ** 0.5)
+        variances, ics = means[..., 0].mean(axis=1), means[..., 1].mean(axis=1)
+        return FactorStats(values, variances, ics, short / (short.shape[1] - 1) ** 0.5)
 
     def rank_ics(self, scores: np.ndarray) -> np.ndarray:
         """Return each day's rank IC, given a score for each of the `labels`."""
         labels, by_day = np.full((2, *self.is_labelled.shape), np.nan)
         labels[self.is_labelled], by_day[self.is_labelled] = self.labels, scores
         return np.nan_to_num(CorrelationTarget(labels).spearman(by_day))
+
+
+@summing
+def _measure(exposures: np.ndarray, targets: np.ndarray, scales: np.ndarray, out: np.ndarray, sums: np.ndarray) -> None:
+    """Write each day's exposures times its scale, and their dot products with themselves and then with each target."""
+    for day in range(len(exposures)):
+        for number in range(sums.shape[1]):
+            other, total = targets[day, number - 1] if number else exposures[day], np.float32(0)
+            for stock in range(exposures.shape[1]):
+                total += exposures[day, stock] * other[stock]
+            sums[day, number] = total
+        for stock in range(exposures.shape[1]):
+            out[day, stock] = exposures[day, stock] * scales[day]
 
 
 class Samples:
@@ -138,7 +172,7 @@ class Samples:
         """Return by span the daily rank ICs of the scores that `predict` gives to a day's formulas × stocks."""
         ics = {}
         for name, sample in self.by_span.items():
-            scores = np.array([predict(day) for day in sample.exposures.of(formulas).swapaxes(0, 1)])
+            scores = np.array(in_threads(predict, sample.exposures.of(formulas).swapaxes(0, 1)))
             sample.exposures.release()
             ics[name] = sample.rank_ics(scores[sample.is_labelled])
         return ics

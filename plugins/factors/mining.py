@@ -1,6 +1,7 @@
 """Formula mining: in each round a search proposes formulas, a pool keeps the most useful, and the search learns."""
 
 from collections.abc import Sequence
+from math import ceil, isnan
 
 import numpy as np
 from numba import njit
@@ -8,6 +9,7 @@ from numba import njit
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
 from paperdesk.formulas.language import Formula
 from paperdesk.formulas.parser import parse
+from paperdesk.threads import in_threads
 
 from .features import EvalSample, FactorStats
 from .params import FactorsParams
@@ -16,7 +18,8 @@ from .search import GeneticSearch, RandomSearch, from_json_array, to_json_array
 _MAX_CORRELATION = 0.99
 _MIN_VARIANCE = 0.25  # a formula with less is missing, or constant, for most stocks
 _UNFINISHED_REWARD = -1.0
-_MAX_BATCH_CELLS = 8_000_000  # formulas × days × stocks computed at once, which bounds the memory of a round
+_MAX_BATCH_CELLS = 32_000_000  # formulas × days × stocks computed at once, which bounds the memory of a round
+_PRODUCT_CELLS = 32_000  # days × stocks in one thread's part of a dot product
 
 
 class Pool:
@@ -30,9 +33,9 @@ class Pool:
         self.formulas, self._params = list(members), params
         spare = (0, max(params.pool + 1 - len(members), 0))
         self._ics = np.pad(stats.ics, spare)
-        self._values = np.pad(stats.values, (spare, (0, 0)))
+        self._values = np.pad(stats.values, (spare, (0, 0), (0, 0)))
         self._short_ics = np.pad(np.ascontiguousarray(stats.short_horizon_ics), (spare, (0, 0)))
-        self._mutual_ics = np.pad(stats.values @ stats.values.T, spare).astype(float)
+        self._mutual_ics = np.pad(_dot_products(stats.values, stats.values), spare)
         self._ic_cov = self._short_ics @ self._short_ics.T
 
     def __len__(self) -> int:
@@ -53,10 +56,10 @@ class Pool:
         values = stats.values
         rewards = np.full(len(formulas), np.nan)
         overlaps = np.zeros((len(formulas), self._params.pool))
-        overlaps[:, : len(self)] = values @ self._values[: len(self)].T
+        overlaps[:, : len(self)] = _dot_products(values, self._values[: len(self)])
         for index, formula in enumerate(formulas):
             new = len(self)
-            variance, variances = float(values[index] @ values[index]), self._mutual_ics.diagonal()[:new]
+            variance, variances = stats.variances[index], self._mutual_ics.diagonal()[:new]
             overlap = overlaps[index, :new]
             if variance < _MIN_VARIANCE or (overlap**2 > _MAX_CORRELATION**2 * variance * variances).any():
                 continue
@@ -69,7 +72,7 @@ class Pool:
             slot = new if new < self._params.pool else new - int(merits[::-1].argmin())  # a tie evicts the candidate
             if slot < self._params.pool:
                 self._insert(slot, formula, values[index])
-                overlaps[index + 1 :, slot] = values[index + 1 :] @ values[index]
+                overlaps[index + 1 :, slot] = _dot_products(values[index + 1 :], values[index : index + 1])[:, 0]
             # With more formulas than the sample can tell apart, rounding may leave either of these below zero.
             gain = np.sqrt(max(contributions[new] / (weights @ self._ics[: new + 1] or 1), 0.0))
             rewards[index] = gain if self._params.reward == "gain" else self.ic
@@ -94,7 +97,22 @@ class Pool:
         return {"ics": self._ics, "swings": self._short_ics, "mutual": self._mutual_ics, "comoving": self._ic_cov}
 
 
-@njit(cache=True)
+def _dot_products(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the dot product of each of `some` formulas' values with each of the `others`'.
+
+    The days are summed in the same parts on any number of threads, so that the last bits are the same too.
+    """
+    _, days, stocks = some.shape
+    size = _PRODUCT_CELLS // stocks + 1
+
+    def of_part(first: int) -> np.ndarray:
+        left, right = (each[:, first : first + size].swapaxes(0, 1) for each in (some, others))
+        return (left @ right.swapaxes(1, 2)).sum(axis=0, dtype=float)
+
+    return np.sum(in_threads(of_part, range(0, days, size)), axis=0)
+
+
+@njit(cache=True, nogil=True)
 def _lasso(gram: np.ndarray, ics: np.ndarray, threshold: float) -> np.ndarray:
     """Return the w that minimises w·gram·w / 2 - w·ics + threshold × |w|, which AlphaGen approaches with Adam."""
     weights, residuals = np.zeros(len(ics)), ics.copy()
@@ -115,45 +133,53 @@ def _lasso(gram: np.ndarray, ics: np.ndarray, threshold: float) -> np.ndarray:
 class Miner:
     """Mines one seed's pool. A round's randomness depends only on the seed and the step, so a run resumes exactly."""
 
-    def __init__(self, sample: EvalSample, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+    def __init__(
+        self, sample: EvalSample, grammar: Grammar, params: FactorsParams, seed: int, device: str = "cpu"
+    ) -> None:
         self._sample, self._grammar, self._params, self._seed = sample, grammar, params, seed
         search_cls = {"random": RandomSearch, "genetic": GeneticSearch}.get(params.search)
         if search_cls is None:
             from .policy import PolicySearch as search_cls  # torch is slow to import
 
-        self._search = search_cls(grammar, params, seed)
+        self.search = search_cls(grammar, params, seed, device)
         self.pool = Pool(params, [], sample.stats([]))
         self.steps = 0
         self.tried: dict[str, float] = {}  # each formula's own IC, or zero if the pool refused it
+        self._values = np.empty((_batch_size(sample, params), *sample.is_labelled.shape), np.float32)
+
+    @staticmethod
+    def cells(sample: EvalSample, params: FactorsParams) -> int:
+        """Return the number of values that a miner holds, which is most of its memory."""
+        return (params.pool + 1 + _batch_size(sample, params)) * sample.is_labelled.size
 
     def play_round(self) -> None:
         params = self._params
         generator = np.random.default_rng([self._seed, self.steps])
-        proposals = self._search.propose(generator)
-        within_reach = (formula for formula in dict.fromkeys(proposals) if formula and formula.lookback <= params.reach)
-        new = [formula for formula in within_reach if str(formula) not in self.tried]
+        proposals = self.search.propose(generator)
+        texts = {formula: str(formula) for formula in proposals if formula and formula.lookback <= params.reach}
+        new = [formula for formula, text in texts.items() if text not in self.tried]
         earned: dict[Formula, float] = {}
-        size = max(_MAX_BATCH_CELLS // self._sample.is_labelled.size, 1)
-        for batch in (new[start : start + size] for start in range(0, len(new), size)):
-            stats = self._sample.stats(batch)
+        for first in range(0, len(new), len(self._values)):
+            batch = new[first : first + len(self._values)]
+            stats = self._sample.stats(batch, self._values)
             offered = self.pool.offer(batch, stats)
-            self.tried.update(zip(map(str, batch), np.where(np.isnan(offered), 0, stats.ics).tolist(), strict=True))
-            earned.update(zip(batch, np.nan_to_num(offered).tolist(), strict=True))
+            for formula, ic, reward in zip(batch, stats.ics.tolist(), offered.tolist(), strict=True):
+                self.tried[texts[formula]], earned[formula] = (0.0, params.invalid) if isnan(reward) else (ic, reward)
 
-        ics = np.array([self.tried.get(str(formula), 0.0) for formula in proposals])
+        ics = np.array([self.tried[texts[formula]] if formula in texts else 0.0 for formula in proposals])
         # A formula that comes again is not computed again. It adds nothing, and leaves the pool's IC as it is.
         unchanged = self.pool.ic if params.reward == "pool" else 0.0
         rewards = np.full(len(proposals), _UNFINISHED_REWARD)
         for index, formula in enumerate(proposals):
             if formula:
                 is_valid_nonmember = ics[index] and formula not in self.pool.formulas
-                rewards[index] = earned.pop(formula, unchanged if is_valid_nonmember else 0.0)
-        self._search.learn(proposals, rewards, ics, generator)
+                rewards[index] = earned.pop(formula, unchanged if is_valid_nonmember else params.invalid)
+        self.search.learn(proposals, rewards, ics, generator)
         self.steps += sum(self._grammar.length(formula) + 1 if formula else MAX_TOKENS for formula in proposals)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         progress = {"members": list(map(str, self.pool.formulas)), "steps": self.steps, "tried": self.tried}
-        return {"progress": to_json_array(progress), **self.pool.snapshot(), **self._search.snapshot()}
+        return {"progress": to_json_array(progress), **self.pool.snapshot(), **self.search.snapshot()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         progress = from_json_array(arrays["progress"])
@@ -162,4 +188,9 @@ class Miner:
         self.pool = Pool(self._params, members, self._sample.stats(members))
         for name, array in self.pool.snapshot().items():
             array[:] = arrays[name]
-        self._search.restore(arrays)
+        self.search.restore(arrays)
+
+
+def _batch_size(sample: EvalSample, params: FactorsParams) -> int:
+    """Return how many formulas are computed at once: a round's, or an equal part of them that fits in memory."""
+    return ceil(params.rollout / ceil(params.rollout * sample.is_labelled.size / _MAX_BATCH_CELLS))

@@ -64,6 +64,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     rollout: int = Field(32, ge=2, le=4_096)  # formulas in a round
     guided: bool = True  # write only what can be finished, and at first use all operators alike
     reward: Literal["gain", "pool"] = "gain"  # what a formula added to the pool, or the pool's IC after it
+    invalid: float = Field(0, ge=-1, le=0)  # the reward of a formula that is flat, in the pool, or beyond `reach`
     encoder: Literal["lstm", "gru", "transformer", "linear"] = "lstm"  # the network that writes formulas
     width: int = Field(64, ge=4, le=1_024, multiple_of=4)  # units in each of the encoder's layers
     layers: int = Field(1, ge=1, le=8)  # of the encoder
@@ -104,9 +105,10 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
             "steps": 300_000,
             "guided": False,
             "reward": "pool",
+            "invalid": -1,
             "rollout": 128,
             "width": 128,
-            "layers": 2,
+            "layers": 3,
             "batch": 8,
             "learning_rate": 0.001,
             "kl_limit": 0.01,
@@ -116,7 +118,8 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
 
     @classmethod
     def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        """Return stored parameters, with the source's design and unadjusted volume if the model predates the choice."""
+        """Return stored parameters, with the earlier value of each choice that the model predates."""
+        stored = {"invalid": 0} | stored
         return stored if "combine" in stored else _SOURCE_DESIGN | {"adjust_volume": False} | stored
 
     @property

@@ -1,5 +1,7 @@
 """The policy network that writes formulas token by token, and the search that trains it by reinforcement learning."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -8,8 +10,15 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.learning.policy_gradient import ON_POLICY, DiscreteSAC, Rollout, estimate_advantages
-from paperdesk.learning.training import divergence_error
+from paperdesk.learning.device import choose_device, upload
+from paperdesk.learning.policy_gradient import (
+    ON_POLICY,
+    DiscreteSAC,
+    Rollout,
+    estimate_advantages,
+    twice_differentiable,
+)
+from paperdesk.learning.training import divergence_error, one_torch_thread
 
 from .params import FactorsParams
 from .search import Proposals, RandomSearch
@@ -17,6 +26,7 @@ from .search import Proposals, RandomSearch
 _HEADS = 4  # of attention
 _MLP_WIDTH = 64
 _MASKED_LOGIT = -1e9  # finite, so that entropies and their gradients are too
+_LAUNCH_HANDICAP = 100  # a GPU gets these updates one kernel at a time, so only far larger ones than usual gain
 
 
 class _Recurrent(nn.Module):
@@ -36,7 +46,7 @@ class _Transformer(nn.Module):
         self.blocks = nn.ModuleList(block(params.width, _HEADS, 2 * params.width) for _ in range(params.layers))
 
     def forward(self, embedded: Tensor) -> Tensor:
-        causal_mask = nn.Transformer.generate_square_subsequent_mask(embedded.shape[1])
+        causal_mask = nn.Transformer.generate_square_subsequent_mask(embedded.shape[1], embedded.device)
         for block in self.blocks:
             embedded = block(embedded, causal_mask, is_causal=True)
         return embedded
@@ -64,8 +74,12 @@ class FormulaPolicy(nn.Module):
         self.encoder = {"linear": _Linear, "transformer": _Transformer}.get(params.encoder, _Recurrent)(params)
         self.actor, self.critic = _head(width, size), _head(width, torch.Size(self._value_shape).numel())
         angles = torch.arange(MAX_TOKENS)[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
-        self._positions = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-        self._prior = torch.from_numpy(grammar.prior)
+        positions = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+        self._positions = nn.Buffer(positions, persistent=False)
+        self._prior = nn.Buffer(torch.from_numpy(grammar.prior), persistent=False)
+        # A product with this gives the running mean, since `cumsum` does not repeat to the bit on a GPU.
+        running_mean = torch.ones(MAX_TOKENS, MAX_TOKENS).tril() / torch.arange(1, MAX_TOKENS + 1)[:, None]
+        self._running_mean = nn.Buffer(running_mean, persistent=False)
 
     def forward(self, states: Tensor) -> tuple[Categorical, Tensor]:
         """Return each step's policy and values. `states` is formulas × steps × (the token written, the legal mask)."""
@@ -82,7 +96,7 @@ class FormulaPolicy(nn.Module):
         tokens = nn.functional.pad(tokens, (1, 0))  # the end token also serves as the start token
         length = tokens.shape[1]
         encoded = self.encoder(self.embedding(tokens) + self._positions[:length])
-        return encoded.cumsum(1) / torch.arange(1, length + 1)[:, None]
+        return self._running_mean[:length, :length] @ encoded
 
 
 def _head(width: int, outputs: int) -> nn.Module:
@@ -96,17 +110,25 @@ def _head(width: int, outputs: int) -> nn.Module:
 class PolicySearch(RandomSearch):
     """A search in which a policy network writes each formula, and gets the pool's reward at its last token."""
 
-    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int, device: str = "cpu") -> None:
         super().__init__(grammar, params, seed)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             self._policy = FormulaPolicy(grammar, params)
-        self._learner = ON_POLICY.get(params.search, DiscreteSAC)(self._policy, params)
+        work = params.batch * MAX_TOKENS * sum(weight.numel() for weight in self._policy.encoder.parameters())
+        updates = params.epochs * params.steps / (params.batch * MAX_TOKENS)
+        self._device = choose_device(device, work / _LAUNCH_HANDICAP, updates)
+        self._learner = ON_POLICY.get(params.search, DiscreteSAC)(self._policy.to(self._device), params)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with one_torch_thread(), twice_differentiable():  # the kernels that this leaves also repeat to the bit
+            yield
 
     @torch.no_grad()
     def propose(self, generator: np.random.Generator) -> Proposals:
         def next_logits(tokens: np.ndarray) -> np.ndarray:
-            logits = self._policy.next_logits(torch.from_numpy(tokens)).numpy()
+            logits = self._policy.next_logits(upload(tokens, self._device)).numpy(force=True)
             if not np.isfinite(logits).all():
                 raise divergence_error(self._params.learning_rate)
             return logits
@@ -115,10 +137,11 @@ class PolicySearch(RandomSearch):
         return self._batch.formulas
 
     def learn(self, proposals: Proposals, rewards: np.ndarray, ics: np.ndarray, generator: np.random.Generator) -> None:
-        tokens, legal, mask = map(torch.from_numpy, (self._batch.tokens, self._batch.legal, self._batch.mask))
+        arrays = self._batch.tokens, self._batch.legal, self._batch.mask, rewards.astype(np.float32)
+        tokens, legal, mask, last_rewards = (upload(array, self._device) for array in arrays)
         states = torch.cat([tokens[..., None], legal], dim=-1).to(torch.uint8)
         done = ~torch.nn.functional.pad(mask[:, 1:], (0, 1))
-        step_rewards = torch.from_numpy(rewards).float()[:, None] * (done & mask)
+        step_rewards = last_rewards[:, None] * (done & mask)
         if isinstance(self._learner, DiscreteSAC):
             self._learner.update(states, tokens, step_rewards, mask, generator)
             return

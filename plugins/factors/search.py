@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,8 +22,12 @@ _TOURNAMENT_SIZE = 5
 class RandomSearch:
     """A search that writes formulas by drawing each token at random from the grammar. The other searches extend it."""
 
-    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int, device: str = "cpu") -> None:
         self._grammar, self._params = grammar, params
+
+    def running(self) -> AbstractContextManager[None]:
+        """Return a context to enter on the main thread, before any number of such searches run side by side."""
+        return nullcontext()
 
     def propose(self, generator: np.random.Generator) -> Proposals:
         return self._grammar.sample(self._params.rollout, generator).formulas
@@ -40,7 +45,7 @@ class RandomSearch:
 class GeneticSearch(RandomSearch):
     """A search by genetic programming, whose population is the formulas with the largest absolute IC so far."""
 
-    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int) -> None:
+    def __init__(self, grammar: Grammar, params: FactorsParams, seed: int, device: str = "cpu") -> None:
         super().__init__(grammar, params, seed)
         self._fitness: dict[Formula, float] = {}  # best first
 

@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +17,7 @@ from paperdesk.formulas.requirements import require_daily
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import Training, one_torch_thread
 from paperdesk.metrics.returns import information_ratio
+from paperdesk.threads import in_threads, thread_count
 
 from .examples import Examples
 from .features import Samples
@@ -24,11 +27,14 @@ from .ranker import Combiner, Learner, WeightedSum, learner_class
 from .vocabulary import fixed_formulas, grammar_for
 
 _CHECKPOINT_SECONDS = 5.0
+_TURN_SECONDS = 1.0  # for which seeds mine side by side between two reports
+_MAX_MINING_CELLS = 160_000_000  # of the seeds that mine side by side
 _FORMULAS_SHOWN = 10
 _MINING_SHARE = 0.9  # of the progress shown
 _MIN_T = 2.5
 _MIN_EIGENVALUE = 1e-5  # beside the largest; smaller ones are the rounding errors of formulas that are alike
 
+Item = TypeVar("Item")
 Ics = dict[str, np.ndarray]  # daily rank ICs in each span, from before any refit
 
 
@@ -69,7 +75,7 @@ def train_factors(params: FactorsParams, training: Training) -> Model:
 
 
 class _Trainer:
-    """Takes all the seeds through each stage in turn, on samples and with a checkpoint that they share."""
+    """Takes all the seeds through each stage, several at once, on samples and with a checkpoint that they share."""
 
     def __init__(self, params: FactorsParams, training: Training) -> None:
         self._params, self._training = params, training
@@ -92,8 +98,10 @@ class _Trainer:
             now = time.monotonic()
             # Each seed is fitted twice, and a fit takes about half as long as the baseline did with its examples.
             # Where no baseline was timed, half of the time that is left is kept for the fits.
-            end = end - (now - began) * (len(self._training.seeds) + 1) if fits_baseline else (now + end) / 2
-        return [self._mine(seed, deadline) for seed, deadline in self._turns(end)]
+            fits_in_a_row = math.ceil(2 * len(self._training.seeds) / self._fits_at_once)
+            end = end - (now - began) * (fits_in_a_row / 2 + 1) if fits_baseline else (now + end) / 2
+        at_once = min(thread_count(), _MAX_MINING_CELLS // Miner.cells(self.samples.train, self._params))
+        return [pool for turn in _turns(self._training.seeds, at_once, end) for pool in self._mine(*turn)]
 
     def _subtract_baseline(self) -> None:
         """Take out of the miner's labels what the fixed formulas predict, so that it searches for what they miss."""
@@ -108,30 +116,46 @@ class _Trainer:
             self._checkpointer.save({"baseline": predicted})
         sample.subtract(predicted)
 
-    def _mine(self, seed: int, deadline: float) -> _Mined:
-        params, stored = self._params, self._checkpointer.arrays
-        miner = Miner(self.samples.train, grammar_for(params, self._features), params, seed)
-        prefix = f"{seed}/"
-        if arrays := {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}:
-            miner.restore(arrays)
+    def _mine(self, seeds: Sequence[int], deadline: float) -> list[_Mined]:
+        """Mine these seeds side by side, so that one's formulas are computed while another's search learns."""
+        params, miners = self._params, {seed: self._miner(seed) for seed in seeds}
+        round_seconds = dict.fromkeys(seeds, 0.0)
 
         def snapshot() -> dict[str, np.ndarray]:
-            return {prefix + name: array for name, array in miner.snapshot().items()}
+            return {f"{seed}/{name}": array for seed in seeds for name, array in miners[seed].snapshot().items()}
 
-        round_seconds = 0.0
-        while miner.steps < params.steps and not (miner.pool and time.monotonic() + round_seconds > deadline):
-            began = time.monotonic()
-            with one_torch_thread():
-                miner.play_round()
-            done = self._share_done(seed, miner.steps / params.steps) * _MINING_SHARE
-            self._report(done, f"seed {seed}: {len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}")
-            self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
-            round_seconds = time.monotonic() - began
+        def goes_on(seed: int) -> bool:
+            is_late = time.monotonic() + round_seconds[seed] > deadline
+            return miners[seed].steps < params.steps and not (miners[seed].pool and is_late)
+
+        def play(until: float, seed: int) -> None:
+            while (began := time.monotonic()) < until and goes_on(seed):
+                with one_torch_thread():
+                    miners[seed].play_round()
+                round_seconds[seed] = time.monotonic() - began
+
+        with miners[seeds[0]].search.running():
+            while playing := list(filter(goes_on, seeds)):
+                in_threads(partial(play, time.monotonic() + _TURN_SECONDS), playing)
+                self._report_mining(miners, playing[0])
+                self._checkpointer.save_if_due(snapshot, _CHECKPOINT_SECONDS)
         self._checkpointer.save(snapshot())
         self.samples.train.exposures.release()
-        self._is_cut_short |= miner.steps < params.steps
-        weights = zip(miner.pool.formulas, miner.pool.weights.tolist(), strict=True)
-        return _Mined(dict(weights), miner.steps, len(miner.tried))
+        self._is_cut_short |= any(miner.steps < params.steps for miner in miners.values())
+        return [
+            _Mined(
+                dict(zip(miner.pool.formulas, miner.pool.weights.tolist(), strict=True)), miner.steps, len(miner.tried)
+            )
+            for miner in miners.values()
+        ]
+
+    def _miner(self, seed: int) -> Miner:
+        """Return the seed's miner, as the checkpoint left it."""
+        grammar, stored, prefix = grammar_for(self._params, self._features), self._checkpointer.arrays, f"{seed}/"
+        miner = Miner(self.samples.train, grammar, self._params, seed, self._training.device)
+        if arrays := {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}:
+            miner.restore(arrays)
+        return miner
 
     def weigh(self, pools: list[_Mined]) -> _Combined:
         """Return the weighted sum of each seed's formulas."""
@@ -156,18 +180,29 @@ class _Trainer:
         examples = Examples.of(list(samples.values()), formulas, self._params)
         train_count = int(self.samples.train.is_labelled.sum())
         parts = {"train": slice(train_count), "validation": slice(train_count, None)}
-        refits = self._params.refit and "validation" in samples
-        all_ics, tensors = [], {}
-        for (seed, deadline), row in zip(self._turns(self._training.deadline), weights, strict=True):
-            self._report(_MINING_SHARE + (1 - _MINING_SHARE) * self._share_done(seed, 0), f"seed {seed}: combining")
-            own = examples.only(columns=np.flatnonzero(self._nonzero(row)))
-            halfway = (time.monotonic() + deadline) / 2
-            learner = self._fit(own.only(parts["train"]), seed, halfway if refits else deadline)
-            predictions = _predictions(learner, own)
-            all_ics.append({span: sample.rank_ics(predictions[parts[span]]) for span, sample in samples.items()})
-            tensors |= (self._fit(own, seed, deadline) if refits else learner).tensors(seed)
+        seeds, refits = self._training.seeds, self._params.refit and "validation" in samples
+        own = {
+            seed: examples.only(columns=np.flatnonzero(self._nonzero(row)))
+            for seed, row in zip(seeds, weights, strict=True)
+        }
+        ics: dict[int, Ics] = {}
+        learners: dict[tuple[int, bool], Learner] = {}  # by seed, and by whether it was fitted on every span
+
+        def fit(deadline: float, task: tuple[int, bool]) -> None:
+            seed, is_refit = task
+            learners[task] = self._fit(own[seed] if is_refit else own[seed].only(parts["train"]), seed, deadline)
+            if not is_refit:
+                predictions = _predictions(learners[task], own[seed])
+                ics[seed] = {span: sample.rank_ics(predictions[parts[span]]) for span, sample in samples.items()}
+
+        tasks = list(product(seeds, (False, True) if refits else (False,)))
+        for some, deadline in _turns(tasks, self._fits_at_once, self._training.deadline):
+            share = _MINING_SHARE + (1 - _MINING_SHARE) * len(learners) / len(tasks)
+            self._report(share, f"seed {some[0][0]}: combining")
+            in_threads(partial(fit, deadline), some)
+        tensors = {name: tensor for seed in seeds for name, tensor in learners[seed, refits].tensors(seed).items()}
         self._report(1, "done")
-        return _Combined(formulas, weights, all_ics, tensors)
+        return _Combined(formulas, weights, [ics[seed] for seed in seeds], tensors)
 
     def remarks(self, pools: list[_Mined], combined: _Combined) -> Iterator[str]:
         """Yield the sentences of the model's summary."""
@@ -197,12 +232,9 @@ class _Trainer:
         self._is_cut_short |= time.monotonic() > deadline
         return learner
 
-    def _turns(self, deadline: float) -> Iterator[tuple[int, float]]:
-        """Yield each seed with its own deadline, which gives it an equal share of the time that is left by then."""
-        seeds = self._training.seeds
-        for number, seed in enumerate(seeds):
-            now = time.monotonic()
-            yield seed, now + (deadline - now) / (len(seeds) - number)
+    @property
+    def _fits_at_once(self) -> int:
+        return 1 if self._params.combination == "trees" else thread_count()  # XGBoost has threads of its own
 
     def _nonzero(self, weights: np.ndarray) -> np.ndarray:
         """Return the weights, or raise InputError if all are zero."""
@@ -212,26 +244,40 @@ class _Trainer:
             raise InputError(f"No formula tells these stocks apart. {fix}, or raise `steps`.")
         return weights
 
-    def _share_done(self, seed: int, own_share: float) -> float:
-        seeds = self._training.seeds
-        return (seeds.index(seed) + min(own_share, 1)) / len(seeds)
+    def _report_mining(self, miners: dict[int, Miner], shown: int) -> None:
+        seeds, miner = self._training.seeds, miners[shown]
+        done = min(map(seeds.index, miners)) + sum(min(each.steps / self._params.steps, 1) for each in miners.values())
+        remark = f"seed {shown}: {len(miner.tried):,} formulas, IC {miner.pool.ic:.1%}"
+        self._report(done / len(seeds) * _MINING_SHARE, remark)
 
     def _report(self, share: float, remark: str) -> None:
         total = len(self._training.seeds) * self._params.steps
         self._training.progress(int(share * total), total, remark)
 
 
+def _turns(items: Sequence[Item], at_once: int, deadline: float) -> Iterator[tuple[Sequence[Item], float]]:
+    """Yield the items a few at a time, each time with a deadline that gives them their share of the time left."""
+    turns = math.ceil(len(items) / max(at_once, 1))
+    size = math.ceil(len(items) / turns)
+    for first in range(0, len(items), size):
+        now = time.monotonic()
+        yield items[first : first + size], now + (deadline - now) * min(size / (len(items) - first), 1)
+
+
 def _predictions(combiner: Combiner, examples: Examples) -> np.ndarray:
-    return np.concatenate([combiner.predict(examples.take(batch)[0].T) for batch in examples.batches()])
+    return np.concatenate(in_threads(lambda batch: combiner.predict(examples.take(batch)[0].T), examples.batches()))
 
 
 def _least_squares(examples: Examples, targets: np.ndarray) -> np.ndarray:
     """Return the weights of the examples' inputs whose sum is nearest to the targets."""
-    gram, moments = np.zeros((examples.width, examples.width)), np.zeros(examples.width)
-    for batch in examples.batches():
+
+    def products(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inputs, _ = examples.take(batch)
-        gram += inputs.T @ inputs
-        moments += targets[batch] @ inputs
+        return inputs.T @ inputs, targets[batch] @ inputs
+
+    gram, moments = (
+        np.sum(parts, axis=0, dtype=float) for parts in zip(*in_threads(products, examples.batches()), strict=True)
+    )
     return np.linalg.lstsq(gram, moments, rcond=_MIN_EIGENVALUE)[0]
 
 

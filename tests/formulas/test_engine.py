@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from paperdesk.market.bars import blank_bars, clock_of
 from paperdesk.market.build import build_panel
 from paperdesk.market.panel import Panel, Security
 from paperdesk.market.view import Cursor, MarketView
+from paperdesk.threads import in_threads
 from tests.formulas.plain import plainly
 from tests.plugins.factors.markets import computed, panel_from, stocks, wide
 
@@ -178,15 +180,25 @@ def test_a_value_has_the_same_bits_however_it_is_asked_for(lenient, monkeypatch)
 
     monkeypatch.setattr(simd_layout, "_TILE_BARS", 50)
     monkeypatch.setattr(simd_layout, "_TILE_SYMBOLS", 32)
+    monkeypatch.setattr(engine, "_MIN_BLOCK_CELLS", 3_000)
     monkeypatch.setattr(engine, "_MAX_STAGED_CELLS", 20_000)
     monkeypatch.setattr("paperdesk.formulas.features._MAX_COPIED_CELLS", 0)
     monkeypatch.setattr("paperdesk.threads.thread_count", lambda: 2)
     for rows in (np.arange(3, 330, 5), np.arange(40, 300), np.array([0, 1, 9, 200, 202, 329])):
         wanted = (panel.bars["close"][rows] > 0) & (generator.random((len(rows), len(panel.symbols))) < 0.8)
         wanted[:, 7] = False
-        batches = Engine(panel, rows, wanted, lookback + 11).batches(formulas[::-1], lenient)
-        values = np.concatenate([batch.copy() for batch in batches])
-        assert_same(values[::-1], np.where(wanted, whole[:, rows], np.nan), formulas)
+        computer, streamed = Engine(panel, rows, wanted, lookback + 11), np.full((len(formulas), *wanted.shape), np.inf)
+
+        def keep(some, days, values, out=streamed):
+            out[some, days] = values
+
+        computer.stream(formulas[::-1], keep, lenient)
+        expected = np.where(wanted, whole[:, rows], np.nan)
+        assert_same(streamed[::-1], expected, formulas)
+        halves = in_threads(partial(computer.values, lenient=lenient), [formulas[::2], formulas[1::2]])
+        assert_same(
+            np.concatenate(halves), np.concatenate([expected[::2], expected[1::2]]), formulas[::2] + formulas[1::2]
+        )
 
 
 def test_cross_sections_cover_the_members_of_each_bar_and_keep_their_past():

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from paperdesk.plugins.factors import train
+from paperdesk.plugins.factors import mining, policy, train
 from paperdesk.plugins.factors.agent import Factors
 from paperdesk.plugins.factors.features import EvalSample
 from paperdesk.plugins.factors.mining import Miner, Pool
@@ -18,8 +18,9 @@ from paperdesk.plugins.factors.ranker import Ranker
 from paperdesk.plugins.factors.search import GeneticSearch
 from sklearn.linear_model import Lasso
 
-from paperdesk import InputError
+from paperdesk import InputError, threads
 from paperdesk.factor_sheet.evaluator import FactorEvaluator
+from paperdesk.formulas import engine
 from paperdesk.formulas.grammar import Grammar
 from paperdesk.formulas.parser import parse
 from paperdesk.formulas.ranks import CorrelationTarget
@@ -98,9 +99,9 @@ def test_a_pool_that_was_updated_equals_one_built_afresh(panel):
     for part in (formulas[:50], formulas[50:]):
         pool.offer(part, sample.stats(part))
     stats = sample.stats(pool.formulas)
-    system = (
-        stats.values @ stats.values.T + 100 * stats.short_horizon_ics @ stats.short_horizon_ics.T + 0.05 * np.eye(8)
-    )
+    values = stats.values.reshape(8, -1)
+    assert_allclose(stats.variances, np.square(values).sum(axis=1), rtol=1e-5)
+    system = values @ values.T + 100 * stats.short_horizon_ics @ stats.short_horizon_ics.T + 0.05 * np.eye(8)
     assert_allclose(np.corrcoef(pool.weights, np.linalg.solve(system, stats.ics))[0, 1], 1, atol=1e-8)
     assert set(pool.formulas) & set(formulas[50:])
     useless = [parse(f"-2 * {pool.formulas[0]}"), parse("close / close")]
@@ -162,6 +163,60 @@ def test_a_run_that_the_budget_cut_resumes_to_the_same_model(panel, tmp_path, se
     assert resumed.digest == whole.digest
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"passes": 0.1}, pytest.param({"combine": "linear", "search": "trpo"}, marks=pytest.mark.slow)],
+    ids=["ppo", "trpo"],
+)
+def test_a_model_does_not_depend_on_the_number_of_threads(panel, monkeypatch, settings):
+    monkeypatch.setattr(engine, "_MIN_BLOCK_CELLS", 1_000)
+    monkeypatch.setattr(mining, "_PRODUCT_CELLS", 1_000)
+    settings = {"steps": 300, "pool": 4, "stride": 6, "library": False, **SMALL, "rollout": 12} | settings
+    digests = set()
+    for count in (1, 3):
+        for module in (threads, engine, train):
+            monkeypatch.setattr(module, "thread_count", lambda count=count: count)
+        digests.add(mined(panel[:400], seeds=(0, 1), **settings)[0].digest)
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize(("stored", "penalty"), [(False, -1), (True, 0)])
+def test_under_paper_every_invalid_formula_earns_minus_one_but_not_in_an_older_model(panel, stored, penalty):
+    settings = {"preset": "paper", "search": "random", "combine": "linear"}
+    params = FactorsParams(**FactorsParams.migrated(settings) if stored else settings)
+    miner = Miner(EvalSample(panel, range(100, 200), params, stride=5), Grammar(), params, 0)
+    invalid = ["close / close", f"-2 * ({PLANTED})", PLANTED, "Ref(Ref(Ref(close, 50), 50), 50)"]
+    earned = []
+    miner.search = SimpleNamespace(
+        propose=lambda _: [parse(PLANTED), *map(parse, invalid), None],
+        learn=lambda _, rewards, *__: earned.extend(rewards),
+    )
+    miner.play_round()
+    assert earned == [miner.pool.ic, *[penalty] * 4, -1] and miner.pool.ic > 0
+
+
+def test_the_policy_goes_to_the_device_that_was_named(panel):
+    training = Training("factors", panel[:300], 60, seeds=(0,), device="cuda:99")
+    with pytest.raises(InputError, match="--device cuda:99"):
+        Factors.train(FactorsParams(**LINEAR), training)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("search", "encoder"), [("ppo", "gru"), ("a2c", "transformer"), ("sac", "linear"), ("a2c", "lstm")]
+)
+def test_an_update_stays_on_its_device(monkeypatch, search, encoder):
+    """Torch's meta device holds no values, so it refuses both a tensor of the CPU and any reading back."""
+    monkeypatch.setattr(policy, "choose_device", lambda *_: torch.device("meta"))
+    stepped = []
+    monkeypatch.setattr("paperdesk.learning.policy_gradient.adam_step", lambda _, grads, *__: stepped.extend(grads))
+    params = FactorsParams(search=search, encoder=encoder, epochs=1, **SMALL | {"rollout": 4})
+    searcher, generator = PolicySearch(Grammar(), params, 0), np.random.default_rng(0)
+    searcher._batch = Grammar().sample(4, generator)
+    searcher.learn(searcher._batch.formulas, np.ones(4), np.ones(4), generator)
+    assert stepped and all(gradient.is_meta for gradient in stepped)
+
+
 def test_a_network_is_still_fitted_once_the_budget_has_run_out(panel):
     model, _ = mined(panel[:620], deadline=0, **SMALL)
     assert "budget ran out" in model.manifest.facts["summary"]
@@ -208,15 +263,15 @@ def test_the_genetic_search_breeds_what_is_fit():
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_the_policy_that_learns_is_the_one_that_wrote(encoder):
     grammar = Grammar()
-    policy, drafts = (
+    network, drafts = (
         FormulaPolicy(grammar, FactorsParams(encoder=encoder, **SMALL)),
         grammar.sample(6, np.random.default_rng(0)),
     )
-    torch.nn.init.normal_(policy.actor[-1].weight)
+    torch.nn.init.normal_(network.actor[-1].weight)
     tokens, legal = torch.from_numpy(drafts.tokens), torch.from_numpy(drafts.legal)
-    learned = policy(torch.cat([tokens[..., None], legal], dim=-1))[0].probs
+    learned = network(torch.cat([tokens[..., None], legal], dim=-1))[0].probs
     for step in (0, 1, 7):
-        logits = policy.next_logits(tokens[:, :step]) + torch.from_numpy(grammar.prior)
+        logits = network.next_logits(tokens[:, :step]) + torch.from_numpy(grammar.prior)
         torch.testing.assert_close(learned[:, step], logits.masked_fill(~legal[:, step], -math.inf).softmax(-1))
 
 
