@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 
-NAMES = """replay orders broker dqn cnn batching lstm factors formula_shapes portfolios rebalance sarl status daemon
-memory report verify importing checks workers traps top_up backup ledger scaling spans minutes whole_market
+NAMES = """replay orders broker dqn cnn device batching lstm factors formula_shapes portfolios rebalance sarl status
+daemon memory report verify importing checks workers traps top_up backup ledger scaling spans minutes whole_market
 factor_sheet weights cores"""
 if "ALPHA101" in os.environ:
     NAMES += " alpha101"
