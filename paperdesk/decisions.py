@@ -3,7 +3,8 @@
 Requests are sized at this bar's close, and fill at the next bar's open. An `Order` waits until its price is reached.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from .broker.enums import Request, RequestKind
@@ -180,6 +181,29 @@ class Weights(Decision):
 
 def _copied(amounts: Mapping[str, float]) -> dict[str, Any]:
     return amounts.copy() if type(amounts) is dict else dict(amounts.items())
+
+
+class LazyReasons(Mapping[str, Any]):
+    """A decision's reasons, computed when they are first read. The daemon reads them at once, and a replay never."""
+
+    def __init__(self, compute: Callable[[], Reasons]) -> None:
+        self._compute = compute
+
+    @cached_property
+    def _reasons(self) -> Reasons:
+        return self._compute()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._reasons[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reasons)
+
+    def __len__(self) -> int:
+        return len(self._reasons)
+
+    def __bool__(self) -> bool:
+        return True  # without computing them
 
 
 def _each_order(orders: Any) -> list[tuple[str, Order]]:

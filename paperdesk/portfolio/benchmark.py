@@ -27,7 +27,8 @@ def infer_weights(returns: np.ndarray, index_returns: np.ndarray, values: np.nda
     guess = guesses[np.square(guesses @ errors.T).sum(axis=1).argmin()]
 
     # The changes to the guess are found as trades without costs, in which each bar is a risk factor.
-    nothing, targets = np.zeros(len(guess)), np.append(-errors @ guess, 0.0)
+    # They are all in one group, whose sum must be zero.
+    nothing, targets = np.zeros(len(guess)), np.append(0.0, -errors @ guess)
     problem = Problem(
         gains=nothing,
         curvature=_SHRINKAGE / (len(guess) * guess) ** 2,
@@ -36,10 +37,12 @@ def infer_weights(returns: np.ndarray, index_returns: np.ndarray, values: np.nda
         impact=nothing,
         lower=-guess,
         upper=1 - guess,
-        exposures=np.vstack([errors, np.ones(len(guess))]),
+        groups=np.zeros(len(guess), np.int64),
+        group_shares=np.zeros(1),
+        exposures=errors.T.copy(),
         low=np.append(targets, 0.0),
         high=np.append(targets, 2.0),
-        softness=np.append(np.ones(len(errors)), [1e-6, 1.0]),
+        softness=np.append(1e-6, np.ones(len(errors) + 1)),
         max_price=np.full(len(errors) + 2, np.inf),
     )
     weights = guess + solve(problem).trades

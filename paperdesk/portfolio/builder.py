@@ -1,6 +1,7 @@
 """The PortfolioBuilder, which an agent calls to turn its scores into a decision."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ from threadpoolctl import ThreadpoolController
 
 from ..agent import Finding
 from ..broker.enums import Request, RequestKind
-from ..decisions import Decision, Reasons, Wait
+from ..decisions import Decision, LazyReasons, Reasons, Wait
 from ..market.panel import Panel
 from ..market.sizes import SIZE_FIELDS
 from ..market.tradability import YEAR_OF_BARS
 from ..market.venues import VENUES
 from ..market.view import MarketView
+from ..sharing import panel_key, shared
 from ..step import AccountView
 from . import schedule
 from .equal import decide_equal
@@ -32,6 +34,7 @@ from .troubles import record_rebalance, trouble_findings
 
 State = dict[str, Any]
 
+_CLOSE = Request(RequestKind.POSITION, 0.0)
 _NONE_TO_BUY = "no scored symbol may be bought: each is suspended, ST, locked at a price limit or under a year old"
 
 
@@ -81,7 +84,8 @@ class PortfolioBuilder:
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         """Return the arrays that `decide` reads."""
         self._features, self._estimates = MarketFeatures.of(panel, self.params), None
-        return self._features.arrays(panel)
+        key = "portfolio features", panel_key(panel), self.params.portfolio, self.params.benchmark
+        return dict(shared(key, lambda: self._features.arrays(panel)))
 
     def findings(self, state: State) -> Sequence[Finding]:
         """Return a remark for the report on a replay, if some rebalances failed or did not meet the limits."""
@@ -130,7 +134,7 @@ class PortfolioBuilder:
     def _decide(
         self, market: MarketView, account: AccountView, state: State, opinion: _Opinion, because: Reasons
     ) -> Decision:
-        memory, today, scores = state.setdefault("portfolio", {}), market.latest(), opinion.scores
+        memory, today, scores = state.setdefault("portfolio", {}), shared("today", market.latest), opinion.scores
         if account.equity <= 0:
             return Wait("the account has nothing left")
         is_scored = np.isfinite(scores) & today.bars["member"][0]
@@ -146,25 +150,21 @@ class PortfolioBuilder:
             return decision
 
         try:
-            # The last digits of a matrix product depend on the number of threads.
-            with _thread_pools().limit(limits=1, user_api="blas"):
-                decision = self._optimize(market, today, account, memory, opinion)
+            with _one_blas_thread():
+                return self._optimize(market, today, account, state, opinion, because)
         except (ConflictError, SolveError) as error:
             record_rebalance(state, failure=str(error))
             return Wait(f"nothing is traded: {error}")
-        record_rebalance(state, unmet=decision.because["portfolio"]["unmet"])
-        decision.because = {"score": scores, **because, **decision.because}
-        return decision
 
     def _optimize(
-        self, market: MarketView, today: Panel, account: AccountView, memory: State, opinion: _Opinion
+        self, market: MarketView, today: Panel, account: AccountView, state: State, opinion: _Opinion, because: Reasons
     ) -> Decision:
         params, features, days_a_year = self.params, self._features, VENUES[today.market].days_a_year
         if features.problem:
             raise ConflictError(features.problem)
-        order = features.alphabetical
+        order, memory = features.alphabetical, state["portfolio"]
         if self._estimates is None or not self._estimates.is_current(market):
-            self._estimates = Estimates.of(market, order)
+            self._estimates = shared(("portfolio estimates", params.benchmark), lambda: Estimates.of(market, order))
         stocks = Stocks.of(
             market,
             today,
@@ -181,13 +181,20 @@ class PortfolioBuilder:
         plan = plan_trades(stocks, forecast, limits, params)
 
         requests = _requests(plan, stocks)
-        symbols = {n: market.symbols[stocks.columns[n]] for n in requests}
-        summary = describe_portfolio(plan, stocks, forecast, limits, days_a_year * bars_a_day(today))
-        summary["benchmark"] = params.benchmark
-        summary["unmet"] = unmet_limits(plan, stocks, forecast, limits, params, features.industry_names)
-        note = ". ".join(filter(None, [describe_orders(plan, summary), features.caveat]))
-        because = {"portfolio": summary, "trades": describe_trades(plan, stocks, forecast, limits, symbols)}
-        return Decision({symbols[n]: request for n, request in requests.items()}, note, because, unlevered=True)
+        symbols = {n: market.symbols[stocks.columns.item(n)] for n in requests}
+        unmet = unmet_limits(plan, stocks, forecast, limits, params, features.industry_names)
+        record_rebalance(state, unmet=unmet)
+
+        def explain() -> Reasons:
+            with _one_blas_thread():
+                summary = describe_portfolio(plan, stocks, forecast, limits, days_a_year * bars_a_day(today))
+            summary |= {"benchmark": params.benchmark, "unmet": unmet}
+            trades = describe_trades(plan, stocks, forecast, limits, symbols)
+            return {"score": opinion.scores, **because, "portfolio": summary, "trades": trades}
+
+        note = ". ".join(filter(None, [describe_orders(plan, stocks, unmet), features.caveat]))
+        by_symbol = dict(zip(symbols.values(), requests.values(), strict=True))
+        return Decision(by_symbol, note, LazyReasons(explain), unlevered=True)
 
     def _forecast(self, opinion: _Opinion, stocks: Stocks, today: Panel, age: int, memory: State) -> Forecast:
         params, bars = self.params, bars_a_day(today)
@@ -208,12 +215,22 @@ def _requests(plan: Plan, stocks: Stocks) -> dict[int, Request]:
     # Orders lapse at the next open. Only the sale of a stock that must go waits until it can fill.
     waits = stocks.is_leaving & (stocks.quantities != 0) & (~stocks.is_trading | (plan.orders == -stocks.quantities))
     named = np.flatnonzero((plan.orders != 0) | waits)
+    named = named[np.argsort(-plan.trades[named], kind="stable")]
     return {
-        n: Request(RequestKind.POSITION, 0.0) if waits[n] else Request(RequestKind.ORDER, plan.orders.item(n))
-        for n in named[np.argsort(-plan.trades[named], kind="stable")].tolist()
+        n: _CLOSE if is_waiting else Request(RequestKind.ORDER, quantity)
+        for n, is_waiting, quantity in zip(
+            named.tolist(), waits[named].tolist(), plan.orders[named].tolist(), strict=True
+        )
     }
+
+
+def _one_blas_thread() -> AbstractContextManager[Any]:
+    """The last digits of a matrix product depend on the number of threads."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @cache
 def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  # the compiled solver calls this library's BLAS, which must be loaded to be found
+
     return ThreadpoolController()

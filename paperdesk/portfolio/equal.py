@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..broker.broker import TradingTerms
 from ..broker.enums import Request, RequestKind
-from ..broker.instruments import instruments
 from ..decisions import Decision, Reasons
 from ..market.panel import Panel
 from ..market.venues import VENUES, currency_of
@@ -30,8 +30,9 @@ def decide_equal(
     scored = np.isfinite(scores)
     # Missing data is no reason to sell.
     kept = (held != 0) & bars["member"] & (np.isnan(bars["close"]) | (tradable & ~scored))
-    quantities = target_quantities(today, scores, held, kept, account.equity, params)
-    named = [column for column in np.argsort(-scores, kind="stable") if quantities[column] or held[column]]
+    quantities = target_quantities(today, account.trading_terms, scores, held, kept, account.equity, params)
+    named = np.flatnonzero((quantities != 0) | (held != 0))
+    named = named[np.argsort(-scores[named], kind="stable")].tolist()
     requests = {today.symbols[n]: Request(RequestKind.POSITION, quantities.item(n)) for n in named}
     note = f"hold {np.count_nonzero(quantities[~kept])} of the best among {scored.sum():,} ranked stocks"
     if kept.any():
@@ -47,14 +48,20 @@ def default_smallest(panel: Panel) -> float:
 
 
 def target_quantities(
-    today: Panel, scores: np.ndarray, held: np.ndarray, kept: np.ndarray, equity: float, params: PortfolioParams
+    today: Panel,
+    terms: TradingTerms,
+    scores: np.ndarray,
+    held: np.ndarray,
+    kept: np.ndarray,
+    equity: float,
+    params: PortfolioParams,
 ) -> np.ndarray:
     """Return the shares to hold of each stock: equal values of the best-scored, and as `held` where `kept` is true.
 
     A small account holds fewer stocks, and skips those of which one lot costs more than an equal share.
     """
-    prices, rules = np.nan_to_num(today.bars["mark"][-1]), instruments(today)
-    min_buy, step = rules["min_buy"], rules["step"]
+    prices = np.nan_to_num(today.bars["mark"][-1])
+    min_buy, step = terms.min_buy, terms.step
     budget = equity * (1 - CASH_RESERVE) - (held * prices)[kept].sum()
     ranking = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
     smallest = params.smallest or default_smallest(today)

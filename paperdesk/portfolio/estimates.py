@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
 
     period: int | None  # None while the data is too young for the estimates to last
     columns: np.ndarray  # of the market view, in the alphabetical order of their symbols
-    risk: RiskModel
+    risk: RiskModel  # of those columns, and last of the typical stock
     index_weights: np.ndarray | None  # None without an index that has returns
 
     @classmethod
@@ -44,7 +44,9 @@ class Estimates(NamedTuple):
         index_returns = market.recent(INDEX_RETURNS, RISK_BARS + RENEWAL_BARS)[rows].astype(float)
         has_index = len(columns) and np.isfinite(index_returns).any()
         index_weights = infer_weights(returns, index_returns, _floating_values(then, columns)) if has_index else None
-        return cls(None if is_young else int(market.feature(PERIODS)), columns, risk, index_weights)
+        return cls(
+            None if is_young else int(market.feature(PERIODS)), columns, _with_typical_stock(risk), index_weights
+        )
 
     def is_current(self, market: MarketView) -> bool:
         return self.period == int(market.feature(PERIODS))
@@ -52,11 +54,8 @@ class Estimates(NamedTuple):
     def risk_of(self, columns: np.ndarray, market: MarketView) -> RiskModel:
         """Return the RiskModel of these columns. A stock that has joined since gets the typical one's risk."""
         loadings, specific = self.risk
-        if not len(specific):
-            return RiskModel(np.zeros((0, len(columns))), np.full(len(columns), _USUAL_VOLATILITY**2))
         places = self._places(columns, market)
-        loadings = np.column_stack([loadings, loadings.mean(axis=1)])
-        return RiskModel(loadings[:, places], np.append(specific, np.median(specific))[places])
+        return RiskModel(loadings.T.take(places, axis=0).T, specific[places])
 
     def index_weights_of(self, columns: np.ndarray, market: MarketView) -> np.ndarray | None:
         """Return the index's weights in these columns after their drift, in any scale, or None without an index."""
@@ -72,6 +71,15 @@ class Estimates(NamedTuple):
         places = np.full(len(market.symbols), -1)
         places[self.columns] = np.arange(len(self.columns))
         return places[columns]
+
+
+def _with_typical_stock(risk: RiskModel) -> RiskModel:
+    """Return the model with one more stock. Each stock's loadings lie together in memory, where they are read faster."""
+    loadings, specific = risk
+    if not len(specific):
+        return RiskModel(np.zeros((0, 1)), np.array([_USUAL_VOLATILITY**2]))
+    loadings = np.column_stack([loadings, loadings.mean(axis=1)])
+    return RiskModel(np.asfortranarray(loadings), np.append(specific, np.median(specific)))
 
 
 def _bars_since_renewal(market: MarketView) -> int:

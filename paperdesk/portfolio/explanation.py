@@ -18,17 +18,23 @@ from .stocks import Stocks
 _IDLE_CASH = 0.05  # more of the equity than this in cash is worth a remark
 
 
-def describe_orders(plan: Plan, summary: Mapping[str, Any]) -> str:
-    """Return the decision's note, given the figures of the whole rebalance."""
-    if plan.orders.any():
-        note = f"buy {np.sum(plan.orders > 0):,} and sell {np.sum(plan.orders < 0):,}, to hold {summary['holdings']:,}"
-    elif not summary["holdings"] and summary["unmet"]:
+def describe_orders(plan: Plan, stocks: Stocks, unmet: Sequence[str]) -> str:
+    """Return the decision's note, given the phrases for the limits that it does not meet."""
+    holdings = _count_holdings(plan, stocks)
+    purchases, sales = np.count_nonzero(plan.orders > 0), np.count_nonzero(plan.orders < 0)
+    if purchases or sales:
+        note = f"buy {purchases:,} and sell {sales:,}, to hold {holdings:,}"
+    elif not holdings and unmet:
         note = "the account is too small for a lot of any scored symbol, within the limits"
-    elif "max_turnover" in summary["binding"]:
+    elif plan.prices[Row.TURNOVER] > 0:
         note = "the turnover budget allows no trade yet"
     else:
         note = "no trade is worth its cost"
-    return f"{note}. Not met: {'; '.join(summary['unmet'])}" if summary["unmet"] else note
+    return f"{note}. Not met: {'; '.join(unmet)}" if unmet else note
+
+
+def _count_holdings(plan: Plan, stocks: Stocks) -> int:
+    return int(np.count_nonzero(stocks.quantities + plan.orders != 0))
 
 
 def describe_trades(
@@ -39,13 +45,12 @@ def describe_trades(
     lots = stocks.smallest_orders
     largest = limits.participation * stocks.daily_values / stocks.equity
     is_at_ceiling = np.where(trades > 0, targets + lots, stocks.weights) > ceilings
-    industries = np.unique(stocks.industries, return_inverse=True)[1]
     bounds = {
         "must be sold": stocks.is_leaving,
         "max_weight": is_at_ceiling & (ceilings == limits.max_weight),
         "max_active_weight": is_at_ceiling,
         "max_participation": abs(trades) + lots > largest,
-        "industry_limit": plan.prices[industry_rows(stocks)][industries] != 0,
+        "industry_limit": plan.prices[industry_rows(stocks)][stocks.industries] != 0,
         "max_turnover": np.full(len(stocks), plan.prices[Row.TURNOVER] > 0),
     }
     figures = {
@@ -67,7 +72,6 @@ def describe_portfolio(
 ) -> dict[str, Any]:
     """Return the figures of the whole rebalance, and the limits that bind it."""
     targets, ceilings = stocks.weights + plan.trades, limits.ceilings(stocks)
-    holdings = int(np.count_nonzero(stocks.quantities + plan.orders))
     is_at_ceiling = (targets > 0) & (targets + stocks.smallest_orders > ceilings)
     binds = {
         "max_turnover": plan.prices[Row.TURNOVER] > 0,
@@ -78,8 +82,8 @@ def describe_portfolio(
         "the number of holdings": np.count_nonzero(plan.ideal_weights > 1e-9) > limits.holdings,
     }
     return {
-        "holdings": holdings,
-        "expected_gain": round(float(np.nan_to_num(forecast.returns) @ plan.trades), 8),
+        "holdings": _count_holdings(plan, stocks),
+        "expected_gain": round(float(forecast.known_returns @ plan.trades), 8),
         "cost": round(float(plan.problem.costs(plan.trades).sum()), 8),
         "turnover": round(float(abs(plan.trades).sum()), 6),
         "turnover_budget": round(limits.turnover, 6),
@@ -95,8 +99,10 @@ def unmet_limits(
     targets, unmet = stocks.weights + plan.trades, []
     active = targets - targets.sum() * stocks.benchmark
     if params.industry_limit is not None:
-        codes, groups = np.unique(stocks.industries, return_inverse=True)
-        is_off = (abs(np.bincount(groups, active)) > params.industry_limit + NOTABLE) & (codes != NO_INDUSTRY)
+        codes = stocks.industry_codes
+        is_off = (abs(np.bincount(stocks.industries, active)) > params.industry_limit + NOTABLE) & (
+            codes != NO_INDUSTRY
+        )
         if is_off.any():
             names = join_names((industries[code] for code in codes[is_off]), 3)
             unmet.append(f"industry_limit = {params.industry_limit:g} in {names}")
@@ -105,7 +111,7 @@ def unmet_limits(
     for key, weights in ("max_weight", targets), ("max_active_weight", targets - stocks.benchmark):
         if (limit := getattr(params, key)) and (count := np.count_nonzero(weights > limit + NOTABLE / 10)):
             unmet.append(f"{key} = {limit:g} in {count:,} of the holdings")
-    if params.top and (count := np.count_nonzero(stocks.quantities + plan.orders)) > params.top:
+    if params.top and (count := _count_holdings(plan, stocks)) > params.top:
         unmet.append(f"top = {params.top:,}, with {count:,} holdings")
     if (idle := limits.invested - targets.sum()) > max(_IDLE_CASH, limits.smallest) and not forecast.allows_cash:
         unmet.append(f"full investment, as {idle:.0%} of the equity stays in cash")

@@ -1,5 +1,6 @@
 """Turns scores of any scale into expected returns."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +16,26 @@ class Forecast(NamedTuple):
     bars: float
     allows_cash: bool = False  # a stock must then beat cash, and not only the other stocks
 
+    @property
+    def known_returns(self) -> np.ndarray:
+        """The returns, with 0 where they are unknown."""
+        return np.where(np.isnan(self.returns), 0.0, self.returns)
+
 
 def normal_scores(scores: np.ndarray) -> np.ndarray:
     """Return the normal quantiles of the scores' ranks, less their mean. Ties share a rank, and NaN stays NaN."""
     known, result = np.isfinite(scores), np.full(len(scores), np.nan)
     if known.any():
         _, groups, counts = np.unique(scores[known], return_inverse=True, return_counts=True)
-        quantiles = ndtri((counts.cumsum() - counts / 2) / known.sum())[groups]
+        quantiles = _half_rank_quantiles(len(groups))[2 * counts.cumsum() - counts][groups]
         result[known] = quantiles - quantiles.mean()
     return result
+
+
+@lru_cache(maxsize=8)
+def _half_rank_quantiles(count: int) -> np.ndarray:
+    """Return the normal quantiles of 0, ½, 1, 1½ and so on out of `count`."""
+    return ndtri(np.arange(2 * count + 1) / 2 / count)
 
 
 def smoothed(

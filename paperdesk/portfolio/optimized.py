@@ -8,7 +8,7 @@ from .forecasts import Forecast
 from .limits import Limits
 from .lots import whole_lots
 from .params import PortfolioParams
-from .problem import PLANNED_SHARE, Row, build_problem, industry_rows, without_obstacles
+from .problem import PLANNED_SHARE, LeastTrades, Row, build_problem, industry_rows, without_obstacles
 from .selection import select
 from .solver import Problem, solve
 from .stocks import Stocks
@@ -35,16 +35,20 @@ def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: Port
     """Return the best Plan. Raise ConflictError if the limits exclude every portfolio, or else SolveError."""
     if not forecast.allows_cash:
         _require_enough_holdings(stocks, limits, params)
-    problem = build_problem(stocks, forecast, limits)
+    least_trades = LeastTrades.of(stocks, limits)
+    problem = build_problem(stocks, forecast, limits, least_trades)
     solution = solve(problem)
-    is_breached = (
-        abs(problem.excess(solution.trades))[industry_rows(stocks).start : Row.LEAST_INVESTED] > NOTABLE
-    ).any()
+    is_breached = abs(problem.excess(solution.trades)) > NOTABLE
     is_short = stocks.weights.sum() + solution.trades.sum() < limits.invested - _UNINVESTED
-    if (is_breached or is_short) and not forecast.allows_cash:
+    if (is_breached[industry_rows(stocks)].any() or is_breached[Row.SIZE] or is_short) and not forecast.allows_cash:
         _require_no_conflict(stocks, forecast, limits, params)
-    narrowed, narrowed_solution = select(problem, solution, stocks, limits)
-    orders = whole_lots(narrowed_solution.trades, narrowed, stocks, limits)
+
+    # From here on stocks are only dropped, so those that are neither held nor bought can be left out.
+    chosen = np.flatnonzero((stocks.weights != 0) | (solution.trades != 0))
+    least_trades, start = least_trades.only(chosen), solution._replace(trades=solution.trades[chosen])
+    narrowed, selected = select(problem.only(chosen), start, stocks.weights[chosen], least_trades, limits)
+    orders = np.zeros(len(stocks))
+    orders[chosen] = whole_lots(selected.trades, narrowed, least_trades, stocks, chosen)
     return Plan(
         orders, orders * stocks.prices / stocks.equity, problem, solution.prices, stocks.weights + solution.trades
     )
@@ -52,6 +56,8 @@ def plan_trades(stocks: Stocks, forecast: Forecast, limits: Limits, params: Port
 
 def _require_enough_holdings(stocks: Stocks, limits: Limits, params: PortfolioParams) -> None:
     """Raise ConflictError if `top` or `smallest`, of which the solver knows nothing, excludes another limit."""
+    if not (params.smallest or params.top):
+        return
     ceilings = np.minimum(params.max_weight or 1.0, stocks.benchmark + (params.max_active_weight or 1.0))
     if params.smallest and limits.smallest > ceilings.max():
         key = "max_weight" if ceilings.max() == params.max_weight else "max_active_weight"
@@ -68,7 +74,7 @@ def _require_enough_holdings(stocks: Stocks, limits: Limits, params: PortfolioPa
             f"invest only {most:.1%} of the account. Raise top or max_active_weight."
         )
     if params.industry_limit is not None:
-        shares = np.bincount(np.unique(stocks.industries, return_inverse=True)[1], stocks.benchmark)
+        shares = stocks.industry_shares
         if (needed := np.count_nonzero(limits.invested * shares > params.industry_limit + NOTABLE)) > params.top:
             raise ConflictError(
                 f"top = {params.top:,} and industry_limit = {params.industry_limit:g} cannot both be met: "
@@ -105,6 +111,7 @@ def _can_be_met(keys: list[str], stocks: Stocks, forecast: Forecast, limits: Lim
         industry=chosen.get("industry_limit", 1.0) / PLANNED_SHARE,
         size=chosen.get("size_limit", 100.0) / PLANNED_SHARE,
     )
-    problem = build_problem(stocks, forecast, limits)
+    problem = build_problem(stocks, forecast, limits, LeastTrades.of(stocks, limits))
     problem = without_obstacles(problem, stocks, forecast, limits.ceilings(stocks), limits)
-    return bool((abs(problem.excess(solve(problem).trades))[industry_rows(stocks).start :] <= NOTABLE).all())
+    is_breached = abs(problem.excess(solve(problem).trades)) > NOTABLE
+    return not (is_breached[industry_rows(stocks)].any() or is_breached[Row.SIZE :].any())

@@ -1,7 +1,7 @@
 """States a rebalance as the solver's Problem: the stocks' gains, costs and bounds, and the sums that tie them."""
 
-from dataclasses import replace
 from enum import IntEnum
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,14 +9,14 @@ from .equal import CASH_RESERVE
 from .forecasts import Forecast
 from .limits import Limits
 from .solver import Problem
-from .stocks import Stocks
+from .stocks import LOADING_UNIT, Stocks
 
 PLANNED_SHARE = 0.9  # of an industry or size limit; the rest is for whole lots and the next day's drift
 _TYPICAL_TRADE = 0.002  # of equity, at which a minimum commission is turned into a rate
 
 
 class Row(IntEnum):
-    """The places of a Problem's last sums. Before them come the risk factors, and then the industries."""
+    """The places of a Problem's last sums. Before them come the industries, and then the risk factors."""
 
     SIZE = -4
     LEAST_INVESTED = -3
@@ -25,27 +25,40 @@ class Row(IntEnum):
 
 
 def industry_rows(stocks: Stocks) -> slice:
-    return slice(len(stocks.risk.loadings), Row.SIZE)
+    return slice(len(stocks.industry_codes))
 
 
-def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits) -> Problem:
+class LeastTrades(NamedTuple):
+    """The least purchase and the least sale of each stock that is allowed and worth its commission."""
+
+    purchases: np.ndarray
+    sales: np.ndarray
+
+    @classmethod
+    def of(cls, stocks: Stocks, limits: Limits) -> Self:
+        change = np.maximum(stocks.smallest_orders, limits.smallest / 2)
+        purchases = np.maximum(change, limits.smallest * (stocks.weights == 0))
+        return cls(-stocks.floor_to_lots(-purchases), np.minimum(-stocks.floor_to_lots(-change), abs(stocks.weights)))
+
+    def only(self, stocks: np.ndarray) -> Self:
+        return type(self)(self.purchases[stocks], self.sales[stocks])
+
+
+def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits, least_trades: LeastTrades) -> Problem:
     aversion = limits.risk_aversion * forecast.bars
     curvature = aversion * stocks.risk.specific
-    lower, upper = _bounds(stocks, forecast, limits)
+    lower, upper = _bounds(stocks, forecast, limits, least_trades)
     terms = stocks.terms
     typical_trade = max(limits.smallest, _TYPICAL_TRADE, 0.5 / limits.holdings) * stocks.equity
     extra_commission = max(terms.min_commission / typical_trade - terms.commission, 0)
-    gains = np.nan_to_num(forecast.returns) - curvature * (stocks.weights - stocks.benchmark)
+    gains = forecast.known_returns - curvature * (stocks.weights - stocks.benchmark)
 
-    # Exposures are measured from the benchmark's, so that cash is no breach of a limit.
-    memberships = stocks.industries == np.unique(stocks.industries)[:, None]
-    relative = np.vstack([np.sqrt(aversion) * stocks.risk.loadings, memberships, stocks.sizes])
-    relative -= (relative @ stocks.benchmark)[:, None]
-    counts = len(stocks.risk.loadings), len(memberships), 1
-    widths = PLANNED_SHARE * np.repeat([0, limits.industry, limits.size], counts)
-    now = relative @ stocks.weights
+    counts = len(stocks.industry_codes), len(stocks.risk.loadings), 1
+    widths = PLANNED_SHARE * np.array([limits.industry, 0, limits.size]).repeat(counts)
+    active_industries = np.bincount(stocks.industries, stocks.weights) - stocks.industry_shares * stocks.weights.sum()
+    now = np.concatenate([active_industries, (stocks.weights @ stocks.exposures)[:-2]])
 
-    forced = np.clip(0, lower, upper)
+    forced = np.minimum(np.maximum(lower, 0), upper)
     turnover = max(limits.turnover, abs(forced).sum())
     # Cash that is within half the reserve of its target is not worth a trade.
     room = limits.invested - stocks.weights.sum()
@@ -55,7 +68,7 @@ def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits) -> Problem
 
     # In a conflict, cash comes first, then turnover, then being invested, and last the industries and size.
     unit = abs(gains).max() + 0.01
-    max_price = unit * np.append(np.repeat([np.inf, 30, 30], counts), [300, 10_000, 3_000])
+    max_price = unit * np.array([30, np.inf, 30, 300, 10_000, 3_000]).repeat([*counts, 1, 1, 1])
     return Problem(
         gains=gains,
         curvature=curvature,
@@ -64,18 +77,22 @@ def build_problem(stocks: Stocks, forecast: Forecast, limits: Limits) -> Problem
         impact=terms.impact * np.sqrt(stocks.equity),
         lower=lower,
         upper=upper,
-        exposures=np.vstack([relative, np.ones((2, len(stocks)))]),
+        groups=stocks.industries,
+        group_shares=stocks.industry_shares,
+        exposures=stocks.exposures,
         low=np.append(-widths - now, [least, -1e3, 0]),
         high=np.append(widths - now, [1e3, most, turnover]),
-        softness=np.where(np.isinf(max_price), 1, 1e-5 / max_price),
+        softness=np.where(np.isinf(max_price), 1 / (aversion * LOADING_UNIT**2), 1e-5 / max_price),
         max_price=max_price,
     )
 
 
-def _bounds(stocks: Stocks, forecast: Forecast, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(
+    stocks: Stocks, forecast: Forecast, limits: Limits, least_trades: LeastTrades
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the lowest and the highest trade of each stock."""
     weights, ceilings, is_scored = stocks.weights, limits.ceilings(stocks), np.isfinite(forecast.returns)
-    purchases, sales = least_trades(stocks, limits)
+    purchases, sales = least_trades
     largest = limits.participation * stocks.daily_values / stocks.equity
     may_buy = stocks.is_buyable & is_scored & (purchases <= np.minimum(ceilings - weights, largest))
     may_buy &= stocks.smallest_orders <= 1.5 / limits.holdings + stocks.benchmark + 0.01
@@ -89,14 +106,7 @@ def _bounds(stocks: Stocks, forecast: Forecast, limits: Limits) -> tuple[np.ndar
     # Missing data is no reason to sell.
     lower = np.where(is_scored | must_go, -weights, np.minimum(upper, 0))
     largest = np.where(stocks.is_trading, np.maximum(stocks.floor_to_lots(largest), stocks.smallest_orders), 0)
-    return lower.clip(-largest, largest), upper.clip(-largest, largest)
-
-
-def least_trades(stocks: Stocks, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
-    """Return the least purchase and the least sale that is allowed and worth its commission, for each stock."""
-    change = np.maximum(stocks.smallest_orders, limits.smallest / 2)
-    purchases = np.maximum(change, limits.smallest * (stocks.weights == 0))
-    return -stocks.floor_to_lots(-purchases), np.minimum(-stocks.floor_to_lots(-change), abs(stocks.weights))
+    return np.minimum(np.maximum(lower, -largest), largest), np.minimum(np.maximum(upper, -largest), largest)
 
 
 def without_obstacles(
@@ -107,4 +117,4 @@ def without_obstacles(
     low, high = problem.low.copy(), problem.high.copy()
     low[Row.LEAST_INVESTED] = limits.invested - stocks.weights.sum() - CASH_RESERVE
     high[Row.TURNOVER] = 1e3
-    return replace(problem, lower=-stocks.weights, upper=is_possible * ceilings - stocks.weights, low=low, high=high)
+    return problem._replace(lower=-stocks.weights, upper=is_possible * ceilings - stocks.weights, low=low, high=high)

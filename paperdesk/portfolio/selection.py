@@ -3,41 +3,33 @@
 Neither limit is convex. So the weakest stocks are fixed a few at a time, and the rest are solved for again.
 """
 
-from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
 from .limits import Limits
-from .problem import Row, least_trades
+from .problem import LeastTrades, Row
 from .solver import Problem, Solution, solve
-from .stocks import Stocks
 
 _ROUNDS = 4
 _NOTHING = 1e-9  # of equity
 
 
-def select(problem: Problem, solution: Solution, stocks: Stocks, limits: Limits) -> tuple[Problem, Solution]:
-    """Return the problem with the narrowed bounds, and its solution."""
-    problem, solution = _limit_holdings(problem, solution, stocks, limits)
-    return _remove_small_trades(problem, solution, stocks, limits)
-
-
-def _solve_within(
-    problem: Problem, lower: np.ndarray, upper: np.ndarray, prices: np.ndarray
+def select(
+    problem: Problem, solution: Solution, weights: np.ndarray, least_trades: LeastTrades, limits: Limits
 ) -> tuple[Problem, Solution]:
-    problem, trades = replace(problem, lower=lower, upper=upper), np.zeros(len(lower))
-    open_stocks = np.flatnonzero((lower != 0) | (upper != 0))
-    if len(open_stocks):
-        trades[open_stocks], prices = solve(problem.only(open_stocks), prices)
-    return problem, Solution(trades, prices)
+    """Return the problem with the narrowed bounds, and its solution. `weights` are the account's now."""
+    problem, solution = _limit_holdings(problem, solution, weights, limits)
+    return _remove_small_trades(problem, solution, weights, least_trades, limits)
 
 
-def _limit_holdings(problem: Problem, solution: Solution, stocks: Stocks, limits: Limits) -> tuple[Problem, Solution]:
+def _limit_holdings(
+    problem: Problem, solution: Solution, weights: np.ndarray, limits: Limits
+) -> tuple[Problem, Solution]:
     """Drop the stocks that add least at the size of a typical holding, until few enough are left."""
-    weights = stocks.weights
     while True:
         is_in = weights + solution.trades > _NOTHING
-        excess = is_in.sum() - limits.holdings
+        excess = np.count_nonzero(is_in) - limits.holdings
         if excess <= 0:
             return problem, solution
         net_gains, turnover_price = problem.net_gains(solution.prices), solution.prices[Row.TURNOVER]
@@ -53,17 +45,15 @@ def _limit_holdings(problem: Problem, solution: Solution, stocks: Stocks, limits
         if not len(weakest):
             return problem, solution
         is_in[weakest[: (excess + 1) // 2]] = False
-        problem, solution = _solve_within(
-            problem, problem.lower, np.where(is_in, problem.upper, problem.lower), solution.prices
-        )
+        problem = problem._replace(upper=np.where(is_in, problem.upper, problem.lower))
+        solution = solve(problem, solution.prices)
 
 
 def _remove_small_trades(
-    problem: Problem, solution: Solution, stocks: Stocks, limits: Limits
+    problem: Problem, solution: Solution, weights: np.ndarray, least_trades: LeastTrades, limits: Limits
 ) -> tuple[Problem, Solution]:
     """Cancel the trades that are far too small, enlarge the others, and sell whole what would be left too small."""
-    purchases, sales = least_trades(stocks, limits)
-    weights = stocks.weights
+    purchases, sales = least_trades
     for rounds_left in reversed(range(_ROUNDS)):
         trades = solution.trades
         least = np.where(trades > 0, purchases, sales)
@@ -73,12 +63,13 @@ def _remove_small_trades(
         if not (is_small | leaves_little).any():
             break
         shares = abs(trades) / np.maximum(least, _NOTHING)
-        threshold = min(np.median(shares[is_small]), 0.5) if rounds_left and is_small.any() else 0.5
+        threshold = min(median(shares[is_small].tolist()), 0.5) if rounds_left and is_small.any() else 0.5
         cancelled = (trades == 0) | (is_small & (shares <= threshold))
         enlarged = is_small & ~cancelled & (threshold == 0.5)
         lower = np.where(trades > 0, np.where(enlarged, purchases, 0), problem.lower)
         upper = np.where(trades < 0, np.where(enlarged, -sales, 0), problem.upper)
         upper = np.where(leaves_little & ~is_small, -weights, upper)
         lower, upper = (np.where(cancelled, 0, bound).clip(problem.lower, problem.upper) for bound in (lower, upper))
-        problem, solution = _solve_within(problem, lower, upper, solution.prices)
+        problem = problem._replace(lower=lower, upper=upper)
+        solution = solve(problem, solution.prices)
     return problem, solution

@@ -2,28 +2,38 @@
 
 Stocks interact only through a few dozen sums: factor exposures, limited weights and the turnover. Given a price (a
 Lagrange multiplier) for each sum, every stock's best trade has a closed form. So the search is for the prices.
+
+The search is compiled. It uses loops and not array expressions, which would take several times as long to compile.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+import math
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numba import njit
+from numba.extending import register_jitable
 
 TOLERANCE = 1e-6  # on each sum, as a share of equity
 _MAX_STEPS = 600
 _MIN_DAMPING = 1e-12
-_STOCK_FIELDS = ("gains", "curvature", "buying", "selling", "impact", "lower", "upper")
+_NEARLY = 1 - 1e-12
+_STOCK_FIELDS = ("gains", "curvature", "buying", "selling", "impact", "lower", "upper", "groups", "exposures")
+
+# Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
+_OPTIONS: Any = {"error_model": "numpy", "fastmath": {"reassoc", "nsz", "contract"}, "no_cfunc_wrapper": True}
+_kernel: Any = njit(cache=True, nogil=True, **_OPTIONS)
+_helper: Any = register_jitable(**_OPTIONS)  # these also run as plain Python, on arrays
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """The choice of a trade x for each stock, between `lower` and `upper`, as a share of equity. It maximises
 
         Σ gains x − curvature x² / 2 − (buying or selling) |x| − impact |x|^1.5,   less a penalty on each sum.
 
-    The sums are `exposures @ x`, and last the turnover Σ |x|. A sum that lies a distance d outside its range, `low` to
-    `high`, has the penalty d² / (2 `softness`), whose slope stops growing at `max_price`. A risk factor is a sum with a
-    range of one point and a softness of 1. A limit has a softness near 0, and the higher `max_price` wins a conflict.
+    First comes a sum for each group of stocks, which is its trades less its share of all trades. Then come the sums
+    `x @ exposures`, and last the turnover Σ |x|. A sum that lies a distance d outside its range, `low` to `high`, has
+    the penalty d² / (2 `softness`), whose slope stops growing at `max_price`. A risk factor is a sum with a range of
+    one point. A limit has a softness near 0, and the higher `max_price` wins a conflict.
     """
 
     gains: np.ndarray
@@ -33,7 +43,9 @@ class Problem:
     impact: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
-    exposures: np.ndarray  # sums × stocks, without the turnover
+    groups: np.ndarray  # each stock's place in `group_shares`
+    group_shares: np.ndarray
+    exposures: np.ndarray  # stocks × sums
     low: np.ndarray
     high: np.ndarray
     softness: np.ndarray
@@ -41,29 +53,24 @@ class Problem:
 
     def only(self, stocks: np.ndarray) -> Self:
         """Return the problem in which only these stocks can be traded."""
-        chosen = {name: getattr(self, name)[stocks] for name in _STOCK_FIELDS}
-        return replace(self, exposures=self.exposures[:, stocks], **chosen)
-
-    def sums(self, trades: np.ndarray) -> np.ndarray:
-        return np.append(self.exposures @ trades, abs(trades).sum())
+        return self._replace(**{name: getattr(self, name).take(stocks, axis=0) for name in _STOCK_FIELDS})
 
     def excess(self, trades: np.ndarray) -> np.ndarray:
         """Return how far each sum lies above its range, or if negative below it."""
-        sums = self.sums(trades)
+        sums = _sums(self, trades)
         return sums - sums.clip(self.low, self.high)
 
     def net_gains(self, prices: np.ndarray) -> np.ndarray:
         """Return each stock's gain, less the price of what it adds to the sums other than the turnover."""
-        return self.gains - prices[:-1] @ self.exposures
+        return _net_gains(self, prices)
 
     def costs(self, trades: np.ndarray) -> np.ndarray:
         """Return what each trade costs, as a share of equity."""
-        sizes = abs(trades)
-        return sizes * (np.where(trades > 0, self.buying, self.selling) + self.impact * np.sqrt(sizes))
+        return _cost(trades, self.buying, self.selling, self.impact)
 
     def surplus(self, trades: np.ndarray, net_gains: np.ndarray, turnover_price: float) -> np.ndarray:
         """Return what each trade is worth after its risk, its costs and the prices."""
-        return trades * (net_gains - self.curvature / 2 * trades) - self.costs(trades) - turnover_price * abs(trades)
+        return _surplus(trades, net_gains, self.curvature, self.costs(trades), turnover_price)
 
 
 class Solution(NamedTuple):
@@ -75,86 +82,230 @@ class SolveError(Exception):
     """The search ended without finding the best trades."""
 
 
-class _Point(NamedTuple):
-    prices: np.ndarray
-    trades: np.ndarray
-    slopes: np.ndarray  # of each trade in its net gain; zero where it is at a bound or not worth making
-    value: float  # of the dual function, which the best prices minimise
-
-
 def solve(problem: Problem, prices: np.ndarray | None = None) -> Solution:
     """Return the best trades and their prices, starting the search from `prices`. Raise SolveError if it fails."""
-    point = _at(problem, np.zeros(len(problem.low)) if prices is None else prices)
-    scales = np.append(problem.exposures**2 @ (1 / problem.curvature), (1 / problem.curvature).sum()) + 1e-12
-    damping = 1e-3
-    for _ in range(_MAX_STEPS):
-        gradient, floor, ceiling = _gradient(problem, point)
-        if abs(gradient).max() <= TOLERANCE:
-            return Solution(point.trades, point.prices)
-        if not np.isfinite(point.value):
+    solution = Solution(np.empty(len(problem.gains)), np.zeros(len(problem.low)) if prices is None else prices.copy())
+    if not _search(problem, *solution, _MAX_STEPS):
+        raise SolveError("the search for the best trades did not converge. If that lasts, loosen a limit.")
+    return solution
+
+
+@_helper
+def _cost(trade: Any, buying: Any, selling: Any, impact: Any) -> Any:
+    return abs(trade) * ((trade > 0) * buying + (trade < 0) * selling + impact * np.sqrt(abs(trade)))
+
+
+@_helper
+def _surplus(trade: Any, net_gain: Any, curvature: Any, cost: Any, turnover_price: float) -> Any:
+    return trade * (net_gain - curvature / 2 * trade) - cost - turnover_price * abs(trade)
+
+
+@_kernel
+def _net_gains(problem: Problem, prices: np.ndarray) -> np.ndarray:
+    first = len(problem.group_shares)
+    net_gains = np.dot(problem.exposures, prices[first:-1])
+    rebate = 0.0
+    for group in range(first):
+        rebate += problem.group_shares[group] * prices[group]
+    for n in range(len(net_gains)):
+        net_gains[n] = problem.gains[n] - net_gains[n] - prices[problem.groups[n]] + rebate
+    return net_gains
+
+
+@_kernel
+def _sums(problem: Problem, trades: np.ndarray) -> np.ndarray:
+    first, sums = len(problem.group_shares), np.zeros(len(problem.low))
+    exposure_sums, total, turnover = sums[first:], 0.0, 0.0
+    for n in range(len(trades)):
+        trade = trades[n]
+        if trade != 0:
+            total += trade
+            turnover += abs(trade)
+            sums[problem.groups[n]] += trade
+            for k in range(problem.exposures.shape[1]):
+                exposure_sums[k] += trade * problem.exposures[n, k]
+    for group in range(first):
+        sums[group] -= problem.group_shares[group] * total
+    sums[-1] = turnover
+    return sums
+
+
+@_kernel
+def _search(problem: Problem, trades: np.ndarray, prices: np.ndarray, max_steps: int) -> bool:
+    """Move `prices` to the best ones and write their trades into `trades`. Return whether that succeeded."""
+    count = len(prices)
+    slopes, trial = np.zeros(len(trades)), np.zeros(count)
+    gradient, floor, ceiling = np.zeros(count), np.zeros(count), np.zeros(count)
+    value, scales, damping = _best_trades(problem, prices, trades, slopes), _scales(problem), 1e-3
+    for _ in range(max_steps):
+        if not math.isfinite(value):
             break
-        step = _newton_step(problem, point, gradient, damping * scales, floor, ceiling)
+        if _gradient(problem, prices, trades, gradient, floor, ceiling) <= TOLERANCE:
+            return True
+        rows, hessian = _hessian(problem, prices, trades, slopes, gradient, floor, ceiling)
+        for n in range(len(rows)):
+            hessian[n, n] += problem.softness[rows[n]] + damping * scales[rows[n]]
+        step = _newton_step(hessian, rows, prices, gradient, floor, ceiling)
+
         # The dual function is nearly flat between its bends, so a step is often far too long.
         length = 1.0
-        while length > 1e-12:
-            trial = _at(problem, (point.prices + length * step).clip(floor, ceiling))
-            if trial.value <= point.value + 1e-4 * gradient @ (trial.prices - point.prices) + 1e-15 * abs(point.value):
-                point = trial
+        while True:
+            promised = 0.0
+            for row in range(count):
+                trial[row] = prices[row] + length * step[row]
+                # A step to a bound must end exactly on it, in spite of rounding.
+                if trial[row] <= floor[row] * _NEARLY:
+                    trial[row] = floor[row]
+                elif trial[row] >= ceiling[row] * _NEARLY:
+                    trial[row] = ceiling[row]
+                promised += gradient[row] * (trial[row] - prices[row])
+            trial_value = _best_trades(problem, trial, trades, slopes)
+            if trial_value <= value + 1e-4 * promised + 1e-15 * abs(value) or length < 1e-12:
                 break
             length /= 4
+        value = trial_value
+        for row in range(count):
+            prices[row] = trial[row]
         damping = max(damping / 5, _MIN_DAMPING) if length == 1 else min(damping / length, 1.0)
-    raise SolveError("the search for the best trades did not converge. If that lasts, loosen a limit.")
+    return False
 
 
-def _at(problem: Problem, prices: np.ndarray) -> _Point:
-    """Return each stock's best trade at these prices."""
-    net_gains = problem.net_gains(prices)
-    margins = np.maximum(np.maximum(net_gains - problem.buying, -net_gains - problem.selling) - prices[-1], 0)
-    # The best size solves curvature × size + 1.5 impact × √size = margin, which is a quadratic in the root.
-    linear = 0.75 * problem.impact
-    discriminant = np.sqrt(linear**2 + problem.curvature * margins) + 1e-300
-    roots = margins / (linear + discriminant)
-    best = np.copysign(roots**2, net_gains)
-    trades = np.minimum(np.maximum(best, problem.lower), problem.upper)
-    slopes = (trades == best) * roots / discriminant
-    ends = np.where(prices > 0, problem.high, problem.low)
-    value = problem.surplus(trades, net_gains, prices[-1]).sum() + prices @ (ends + problem.softness * prices / 2)
-    return _Point(prices, trades, slopes, value)
+@_helper
+def _scales(problem: Problem) -> np.ndarray:
+    """Return how fast each sum would change with its price if all trades were free, which is the damping's unit."""
+    first, scales = len(problem.group_shares), np.zeros(len(problem.low))
+    exposure_scales = scales[first:]
+    for n in range(len(problem.gains)):
+        if problem.lower[n] < problem.upper[n]:
+            slope = 1 / problem.curvature[n]
+            scales[problem.groups[n]] += slope
+            scales[-1] += slope
+            for k in range(problem.exposures.shape[1]):
+                exposure_scales[k] += slope * problem.exposures[n, k] * problem.exposures[n, k]
+    for group in range(first):
+        share = problem.group_shares[group]
+        scales[group] = max(scales[group] * (1 - 2 * share) + scales[-1] * share * share, 0.0)
+    for row in range(len(scales)):
+        scales[row] += 1e-12
+    return scales
 
 
-def _gradient(problem: Problem, point: _Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the dual function's gradient, and the bounds within which each price may move in the next step."""
-    prices, sums = point.prices, problem.sums(point.trades)
-    # The function bends where the price of a range changes sign, so a step stops there.
-    sides = np.sign(np.where(prices != 0, prices, sums - sums.clip(problem.low, problem.high)))
-    is_point = problem.low == problem.high
-    is_point[-1] = False  # the price of turnover is never negative
-    floor = np.where(is_point | (sides < 0), -problem.max_price, 0.0)
-    ceiling = np.where(is_point | (sides > 0), problem.max_price, 0.0)
-    gradient = np.where(sides > 0, problem.high, problem.low) + problem.softness * prices - sums
-    gradient[((prices <= floor) & (gradient > 0)) | ((prices >= ceiling) & (gradient < 0))] = 0
-    return gradient, floor, ceiling
+@_helper
+def _best_trades(problem: Problem, prices: np.ndarray, trades: np.ndarray, slopes: np.ndarray) -> float:
+    """Write each stock's best trade at these prices, and return the dual function, which the best prices minimise.
+
+    A slope is that of a trade in its net gain. It is zero where the trade is at a bound or not worth making.
+    """
+    net_gains, turnover_price, value = _net_gains(problem, prices), prices[-1], 0.0
+    for n in range(len(trades)):
+        gain, curvature, impact = net_gains[n], problem.curvature[n], problem.impact[n]
+        buying, selling = problem.buying[n], problem.selling[n]
+        margin = max(max(gain - buying, -gain - selling) - turnover_price, 0.0)
+        # The best size solves curvature × size + 1.5 impact × √size = margin, which is a quadratic in the root.
+        linear = 0.75 * impact
+        discriminant = np.sqrt(linear * linear + curvature * margin) + 1e-300
+        root = margin / (linear + discriminant)
+        best = math.copysign(root * root, gain)
+        trade = trades[n] = min(max(best, problem.lower[n]), problem.upper[n])
+        slopes[n] = (trade == best) * root / discriminant
+        value += _surplus(trade, gain, curvature, _cost(trade, buying, selling, impact), turnover_price)
+    for row in range(len(prices)):
+        end = problem.high[row] if prices[row] > 0 else problem.low[row]
+        value += prices[row] * (end + problem.softness[row] * prices[row] / 2)
+    return value
 
 
-def _newton_step(
-    problem: Problem, point: _Point, gradient: np.ndarray, damping: np.ndarray, floor: np.ndarray, ceiling: np.ndarray
-) -> np.ndarray:
-    """Return the damped Newton step, with each price that would cross a bound held at that bound."""
-    prices, moving = point.prices, np.flatnonzero(point.slopes)
-    rows = np.flatnonzero((gradient != 0) | ((floor < prices) & (prices < ceiling)))
-    exposures = np.vstack([problem.exposures[:, moving], np.sign(point.trades[moving])])[rows]
-    hessian = (exposures * point.slopes[moving]) @ exposures.T + np.diag((problem.softness + damping)[rows])
-    least, most, gradient = (floor - prices)[rows], (ceiling - prices)[rows], gradient[rows]
-    changes, free = np.zeros(len(rows)), np.ones(len(rows), bool)
-    while free.any():
-        changes[free] = 0
-        changes[free] = np.linalg.solve(hessian[free][:, free], -(gradient + hessian @ changes)[free])
-        crossing = (changes < least) | (changes > most)
-        if not crossing.any():
-            break
-        changes, free = changes.clip(least, most), free & ~crossing
-    if gradient @ changes >= 0:
-        changes = -gradient / hessian.diagonal()
-    step = np.zeros(len(prices))
-    step[rows] = changes
+@_helper
+def _gradient(
+    problem: Problem, prices: np.ndarray, trades: np.ndarray, gradient: np.ndarray, floor: np.ndarray, ceiling: Any
+) -> float:
+    """Write the dual function's gradient and each price's bounds for the next step. Return the steepest slope."""
+    sums, steepest = _sums(problem, trades), 0.0
+    for row in range(len(prices)):
+        price, low, high = prices[row], problem.low[row], problem.high[row]
+        # The function bends where the price of a range changes sign, so a step stops there.
+        side = price if price else sums[row] - min(max(sums[row], low), high)
+        is_point = low == high and row < len(prices) - 1  # the price of turnover is never negative
+        floor[row] = -problem.max_price[row] if is_point or side < 0 else 0.0
+        ceiling[row] = problem.max_price[row] if is_point or side > 0 else 0.0
+        slope = (high if side > 0 else low) + problem.softness[row] * price - sums[row]
+        is_blocked = price <= floor[row] if slope > 0 else price >= ceiling[row]
+        gradient[row] = 0.0 if is_blocked else slope
+        steepest = max(steepest, abs(gradient[row]))
+    return steepest
+
+
+@_helper
+def _hessian(
+    problem: Problem, prices: Any, trades: Any, slopes: Any, gradient: Any, floor: Any, ceiling: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sums whose prices may move, and how fast each of those sums falls with each of those prices."""
+    first, rows, size, moving = len(problem.group_shares), np.empty(len(prices), np.int64), 0, 0
+    for row in range(len(prices)):
+        if gradient[row] or floor[row] < prices[row] < ceiling[row]:
+            rows[size] = row
+            size += 1
+    for n in range(len(slopes)):
+        moving += slopes[n] > 0
+    weighted, filled = np.empty((moving, size)), 0
+    for n in range(len(slopes)):
+        if slopes[n] > 0:
+            weight = np.sqrt(slopes[n])
+            for k in range(size):
+                row = rows[k]
+                if row < first:
+                    exposure = (problem.groups[n] == row) - problem.group_shares[row]
+                elif row < len(prices) - 1:
+                    exposure = problem.exposures[n, row - first]
+                else:
+                    exposure = math.copysign(1.0, trades[n])
+                weighted[filled, k] = weight * exposure
+            filled += 1
+    return rows[:size], np.dot(weighted.T, weighted)
+
+
+@_helper
+def _newton_step(hessian: np.ndarray, rows: np.ndarray, prices: Any, gradient: Any, floor: Any, ceiling: Any) -> Any:
+    """Return the Newton step of the prices in `rows`, with each one that would cross a bound held at that bound."""
+    size = len(rows)
+    step, is_held, system = np.zeros(len(prices)), np.zeros(size), np.empty((size, size + 1))
+    has_crossed = True
+    while has_crossed:
+        for n in range(size):
+            for k in range(size):
+                system[n, k] = n == k if is_held[n] else hessian[n, k]
+            system[n, size] = step[rows[n]] if is_held[n] else -gradient[rows[n]]
+        _eliminate(system)
+        has_crossed = False
+        for n in range(size):
+            row = rows[n]
+            step[row] = min(max(system[n, size], floor[row] - prices[row]), ceiling[row] - prices[row])
+            if step[row] != system[n, size] and not is_held[n]:
+                is_held[n] = has_crossed = True
+    promised = 0.0
+    for row in range(len(step)):
+        promised += gradient[row] * step[row]
+    if not promised < 0:
+        for n in range(size):
+            step[rows[n]] = -gradient[rows[n]] / hessian[n, n]
     return step
+
+
+@_helper
+def _eliminate(system: np.ndarray) -> None:
+    """Solve positive definite equations in place, so that their last column, the right side, becomes the solution.
+
+    LAPACK would take longer to compile than all the rest, and longer to call than this takes for a few dozen unknowns.
+    """
+    size = len(system)
+    for pivot in range(size):
+        source = system[pivot, pivot:]
+        for n in range(pivot + 1, size):
+            target = system[n, pivot:]
+            factor = target[0] / source[0]
+            for k in range(len(source)):
+                target[k] -= factor * source[k]
+    for n in range(size - 1, -1, -1):
+        for k in range(n + 1, size):
+            system[n, size] -= system[n, k] * system[k, size]
+        system[n, size] /= system[n, n]

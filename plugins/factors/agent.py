@@ -1,6 +1,6 @@
 """The factors agent, after CICC (2024) and AlphaGen, which trades the scores of mined formulas."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
+from paperdesk.decisions import LazyReasons
 from paperdesk.formulas.ranks import MIN_STOCKS
 from paperdesk.formulas.requirements import require_daily, require_stocks
 from paperdesk.learning.model import WEIGHTS_MISMATCH, ManifestFacts, Model, read_facts, require_tensors
@@ -156,7 +157,7 @@ class Factors(LearningAgent):
 
         decision = self._builder.decide(market, account, self.state, scores)
         if decision.because:
-            decision.because = _LazyReasons(partial(self._explain, market, list(decision.requests), decision.because))
+            decision.because = LazyReasons(partial(self._explain, market, list(decision.requests), decision.because))
         return decision
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
@@ -203,23 +204,3 @@ class Factors(LearningAgent):
 
 
 _cached_scores = cached(Ranker.scores)
-
-
-class _LazyReasons(Mapping[str, Any]):
-    """A decision's reasons, computed when they are first read. The daemon reads them at once, and a replay never."""
-
-    def __init__(self, compute: Callable[[], dict[str, Any]]) -> None:
-        self._compute = compute
-
-    @cached_property
-    def _reasons(self) -> dict[str, Any]:
-        return self._compute()
-
-    def __getitem__(self, name: str) -> Any:
-        return self._reasons[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._reasons)
-
-    def __len__(self) -> int:
-        return len(self._reasons)

@@ -13,6 +13,7 @@ from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketVi
 from paperdesk.agent import Finding
 from paperdesk.broker.broker import Broker
 from paperdesk.broker.enums import Request, RequestKind
+from paperdesk.decisions import LazyReasons
 from paperdesk.errors import join_names
 from paperdesk.files.limits import MAX_SYMBOL_CHARS
 from paperdesk.learning.model import ManifestFacts, Model, Rate, Scale, read_facts, require_features
@@ -223,7 +224,7 @@ class Istg(LearningAgent):
             return self._wait_for_data(recent)
         for symbol in [symbol for symbol, request in decision.requests.items() if request.amount > 0][:1]:
             inputs = dict(zip(self._names, recent[-1, market.column(symbol)].tolist(), strict=True))
-            decision.because = {**decision.because, f"scaled inputs of {symbol}": inputs}
+            decision.because = LazyReasons(partial(dict, decision.because, **{f"scaled inputs of {symbol}": inputs}))
         return decision
 
     def _wait_for_data(self, recent: np.ndarray) -> Decision:

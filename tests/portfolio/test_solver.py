@@ -1,7 +1,5 @@
 """The solver, the risk model and the inferred index weights, against independent answers."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -12,15 +10,14 @@ from paperdesk.portfolio.forecasts import normal_scores, smoothed
 from paperdesk.portfolio.risk import estimate_risk
 from paperdesk.portfolio.solver import Problem, SolveError, solve
 
-FACTORS = 3
+FACTORS, LIMITS = slice(3, 6), [0, 1, 6, 7]  # among the sums
 
 
 def random_problem(seed, count=12):
-    """Three risk factors, two limited groups, no net cash flow, and a limit on turnover."""
+    """Three groups of which two are limited, three risk factors, no net cash flow, and a limit on turnover."""
     generator = np.random.default_rng(seed)
     held = generator.dirichlet(np.ones(count)) * (generator.random(count) < 0.7)
-    groups = np.arange(count) % 3 == np.arange(2)[:, None]
-    targets = generator.normal(0, 0.01, FACTORS)
+    targets = generator.normal(0, 0.01, 3)
     return Problem(
         gains=generator.normal(0, 0.01, count),
         curvature=generator.uniform(0.02, 0.2, count),
@@ -29,17 +26,19 @@ def random_problem(seed, count=12):
         impact=generator.uniform(0, 0.01, count) * (seed % 2),
         lower=-held,
         upper=generator.uniform(0, 0.2, count),
-        exposures=np.vstack([generator.normal(0, 0.2, (FACTORS, count)), groups, np.ones(count)]),
-        low=np.append(targets, [-0.02, -0.05, 0, 0]),
-        high=np.append(targets, [0.03, 0.01, 0, generator.choice([0.05, 0.3, 5])]),
-        softness=np.repeat([1, 1e-7], [FACTORS, 4]),
-        max_price=np.repeat([np.inf, 10], [FACTORS, 4]),
+        groups=np.arange(count) % 3,
+        group_shares=np.array([0.3, 0.0, 0.7]),
+        exposures=np.column_stack([generator.normal(0, 0.2, (3, count)).T, np.ones(count)]).copy(),
+        low=np.array([-0.02, -0.05, -9, *targets, 0, 0]),
+        high=np.array([0.03, 0.01, 9, *targets, 0, generator.choice([0.05, 0.3, 5])]),
+        softness=np.repeat([1e-7, 1, 1e-7], [3, 3, 2]),
+        max_price=np.repeat([10, np.inf, 10], [3, 3, 2]),
     )
 
 
 def loss(problem, buys, sales):
     trades = buys - sales
-    risk = problem.curvature @ trades**2 + np.square(problem.exposures[:FACTORS] @ trades - problem.low[:FACTORS]).sum()
+    risk = problem.curvature @ trades**2 + np.square(trades @ problem.exposures[:, :3] - problem.low[FACTORS]).sum()
     costs = problem.buying @ buys + problem.selling @ sales + problem.impact @ (abs(buys) ** 1.5 + abs(sales) ** 1.5)
     return 100 * (risk / 2 + costs - problem.gains @ trades)
 
@@ -47,9 +46,9 @@ def loss(problem, buys, sales):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_trades_are_those_that_scipy_finds(seed):
     problem = random_problem(seed)
-    limited = problem.exposures[FACTORS:]
+    limited = np.array([(problem.groups == 0) - 0.3, problem.groups == 1, np.ones(len(problem.gains))])
     matrix = np.vstack([np.hstack([limited, -limited]), np.ones(2 * len(problem.gains))])
-    low, high = problem.low[FACTORS:], problem.high[FACTORS:]
+    low, high = problem.low[LIMITS], problem.high[LIMITS]
     oracle = minimize(
         lambda both: loss(problem, *np.split(both, 2)),
         np.zeros(matrix.shape[1]),
@@ -69,15 +68,27 @@ def test_of_two_limits_in_conflict_the_one_with_the_higher_price_holds():
     low, high = problem.low.copy(), problem.high.copy()
     low[-2], high[-2], high[-1] = 0.3, 0.3, 0.1  # buy 30% with a turnover of 10%
     for prices, bought in ([1, 10], 0.1), ([10, 1], 0.3):
-        max_price = np.concatenate([problem.max_price[:FACTORS], [0.1, 0.1], prices])
-        trades = solve(replace(problem, low=low, high=high, max_price=max_price)).trades
+        max_price = np.array([0.1, 0.1, 0.1, *problem.max_price[FACTORS], *prices])
+        trades = solve(problem._replace(low=low, high=high, max_price=max_price)).trades
         assert trades.sum() == pytest.approx(bought, abs=1e-5)
+
+
+def test_the_search_ends_when_prices_stop_at_their_highest():
+    """A price that rounding left just short of its highest once kept the search from ending."""
+    for seed in range(300):
+        problem, generator = random_problem(seed), np.random.default_rng(seed)
+        low, high, max_price = problem.low.copy(), problem.high.copy(), problem.max_price.copy()
+        low[-2], high[-2], high[-1] = 0.3, 0.3, 0.1
+        max_price[-2:] = generator.uniform(1, 10), generator.uniform(20, 100)
+        start = np.append(np.zeros(7), np.nextafter(max_price[-1], 0))
+        problem = problem._replace(low=low, high=high, max_price=max_price, lower=problem.upper / 2 + 0.01)
+        assert solve(problem._replace(upper=problem.upper + 0.01), start).prices[-1] == max_price[-1]
 
 
 def test_a_problem_without_numbers_fails():
     problem = random_problem(0)
     with pytest.raises(SolveError):
-        solve(replace(problem, gains=problem.gains * np.nan))
+        solve(problem._replace(gains=problem.gains * np.nan))
 
 
 def made_up_returns(generator, count=120):

@@ -11,6 +11,8 @@ from paperdesk.plugins.factors.forward_ic import rank_ic
 from paperdesk.plugins.factors.params import FactorsParams
 
 from paperdesk import api
+from paperdesk.broker.broker import Broker
+from paperdesk.broker.terms import Terms
 from paperdesk.formulas.parser import parse
 from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
@@ -122,7 +124,11 @@ def test_an_account_in_bitcoin_holds_its_tenth():
     bars = stocks(0, 2, 50, market="crypto")
     bars[["open", "high", "low", "close"]] /= 1e4
     today, nothing = panel_from(bars.assign(symbol=bars["symbol"] + "/BTC"), "crypto"), np.zeros(50)
-    assert np.count_nonzero(target_quantities(today, np.arange(50.0), nothing, nothing > 0, 10, FactorsParams())) == 5
+    terms = Broker(today, Terms()).trading_terms(1)
+    assert (
+        np.count_nonzero(target_quantities(today, terms, np.arange(50.0), nothing, nothing > 0, 10, FactorsParams()))
+        == 5
+    )
 
 
 def test_a_small_account_holds_whole_lots_and_a_buffer_saves_trades():
@@ -131,7 +137,8 @@ def test_a_small_account_holds_whole_lots_and_a_buffer_saves_trades():
     prices[0] = 900  # a lot costs more than the small account
 
     def planned(equity, held=nothing, kept=nothing > 0, **settings):
-        return target_quantities(today, np.where(kept, np.nan, scores), held, kept, equity, FactorsParams(**settings))
+        terms, ranked = Broker(today, Terms()).trading_terms(1), np.where(kept, np.nan, scores)
+        return target_quantities(today, terms, ranked, held, kept, equity, FactorsParams(**settings))
 
     large, small = planned(1e8), planned(30_000)
     assert np.flatnonzero(large).tolist() == list(range(20))
