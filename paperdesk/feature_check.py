@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from .errors import InputError
 from .market.panel import Panel
 
 Features = Mapping[str, np.ndarray]
-_SAMPLES = 8
+_MIN_SAMPLES, _MAX_SAMPLES = 3, 8
+_MAX_CELLS = 2_000_000  # in all the windows: among thousands of symbols, a few bars show a fault as surely as eight
 
 
 def spot_check(
@@ -19,13 +21,9 @@ def spot_check(
 
     `features` is what `compute` gave for the whole panel. The message says whether the cause is look-ahead.
     """
-    rows = np.unique(np.linspace(first_row, len(panel) - 1, _SAMPLES, dtype=int)).tolist() if features else []
-
-    def differing(row: int, bars: int) -> list[str]:
-        window = panel[max(row + 1 - bars, 0) : row + 1]
-        trailing = compute(replace(window, warm_up=len(window) - 1, history=bars))
-        return [name for name, values in features.items() if not _is_close(values[row], trailing[name][-1])]
-
+    count = min(max(_MAX_CELLS // (history * len(panel.symbols)), _MIN_SAMPLES), _MAX_SAMPLES)
+    rows = np.unique(np.linspace(first_row, len(panel) - 1, count, dtype=int)).tolist() if features else []
+    differing = partial(differing_features, compute, features, panel)
     failure = next(((row, names[0]) for row in rows if (names := differing(row, history))), None)
     if failure is None:
         return
@@ -49,6 +47,15 @@ def spot_check(
         f"only the last {history:,} bars are given, as in the daemon. No look-ahead was found. {fix} For an EMA, RSI, "
         "MACD, ATR or the like, use paperdesk.indicators, as in indicators.ema(panel, 50), which is exact."
     )
+
+
+def differing_features(
+    compute: Callable[[Panel], Features], features: Features, panel: Panel, row: int, bars: int
+) -> list[str]:
+    """Return the names of the `features` whose row changes when it is computed from only the last `bars` bars."""
+    window = panel[max(row + 1 - bars, 0) : row + 1]
+    trailing = compute(replace(window, warm_up=len(window) - 1, history=bars))
+    return [name for name, values in features.items() if not _is_close(values[row], trailing[name][-1])]
 
 
 def _is_close(one: np.ndarray, other: np.ndarray) -> bool:

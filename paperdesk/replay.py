@@ -18,9 +18,10 @@ from .market.panel import Panel
 from .metrics.forbidden import Forbidden, TradeOutcome, find_forbidden
 from .metrics.performance import NOTABLE_IDLE_DAYS, Performance
 from .orders import WaitingOrder
+from .sharing import sharing
 from .step import Trader
 
-_PROGRESS_UPDATES = 50
+PROGRESS_UPDATES = 50
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class Replay:
         return self.panel.clock["time"][rows].astype("datetime64[s]")
 
 
+@sharing(None)  # in case an agent replays something itself, in a replay that shares its work
 def replay(
     agent: Agent,
     panel: Panel,
@@ -140,6 +142,22 @@ def replay(
     `check` spot-checks the features for look-ahead, which a further replay of the same agent and span can skip.
     """
     rows = panel.rows(first, last)
+    trader = start_replay(agent, panel, rows, terms or Terms())
+    trader.compute_features()
+    if check:
+        check_features(trader)
+
+    stride = len(rows) // PROGRESS_UPDATES + 1
+    for done in range(0, len(rows), stride):
+        progress(done / len(rows))
+        if type(trader.step(min(stride, len(rows) - done))) is WaitForGood:
+            trader.step_without_agent(len(trader.broker.panel) - 1 - trader.cursor.row)
+            break
+    return finish_replay(trader, len(rows))
+
+
+def start_replay(agent: Agent, panel: Panel, rows: range, terms: Terms) -> Trader:
+    """Prepare the agent, and return its trader before the first of `rows`. Its features are not yet computed."""
     if agent.reads_news and panel.news is None:
         raise InputError(f"{type(agent).__name__} reads news, and the panel has none. Load it with news=True.")
     if missing := [name for name in DataNeeds.to_trade(agent).fields if name not in panel.fields]:
@@ -148,21 +166,20 @@ def replay(
     agent.prepare(panel.market, panel.interval, panel.symbols)
     agent.check_data(panel)
     agent.check_times(panel.clock["time"], panel.interval)
-    trader = Trader.starting_at(agent, panel, rows, terms or Terms())
-    panel = trader.broker.panel
-    warm_up = len(panel) - len(rows)
-    features = trader.cursor.features
-    if check and not agent.reads_future(agent.params):
-        spot_check(type(agent).__name__, agent.features, features, panel, agent.history, warm_up)
+    return Trader.before(agent, panel, rows, terms)
 
-    stride = len(rows) // _PROGRESS_UPDATES + 1
-    for done in range(0, len(rows), stride):
-        progress(done / len(rows))
-        if type(trader.step(min(stride, len(rows) - done))) is WaitForGood:
-            trader.step_without_agent(len(panel) - 1 - trader.cursor.row)
-            break
 
+def check_features(trader: Trader) -> None:
+    """Spot-check the features of a trader that has taken no step, unless its agent looks ahead on purpose."""
+    agent, panel, cursor = trader.agent, trader.broker.panel, trader.cursor
+    if not agent.reads_future(agent.params):
+        spot_check(type(agent).__name__, agent.features, cursor.features, panel, agent.history, cursor.row + 1)
+
+
+def finish_replay(trader: Trader, bars: int) -> Replay:
+    """Return the result of a trader that has stepped through the last `bars` bars of its panel."""
     broker = trader.sync_broker()
+    panel, warm_up = broker.panel, len(broker.panel) - bars
     journal = broker.take_journal()
     journal["row"] -= warm_up
     return Replay(
@@ -173,7 +190,7 @@ def replay(
         positions=trader.account.positions,
         curve=broker.curves[0, warm_up:],
         journal=journal,
-        features={name: values[warm_up:] for name, values in features.items()},
+        features={name: values[warm_up:] for name, values in trader.cursor.features.items()},
         totals=broker.accounts[0],
         holdings=broker.positions[0],
         waiting=trader.account.orders,

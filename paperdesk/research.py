@@ -28,7 +28,6 @@ from .history import History
 from .learning.model import Model
 from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_into
 from .loading import make_agent, require_market, resolve_trainable, short_name, with_benchmark
-from .market.feature_cache import FeatureCache
 from .market.panel import Panel
 from .market.sizes import SIZE_FIELDS
 from .market.venues import VENUES
@@ -134,8 +133,7 @@ def replay(
     panel = replace(sized, fields={name: values for name, values in sized.fields.items() if name in declared})
     terms = checked_terms(terms)
     span = as_day(first), as_day(last)
-    with FeatureCache(2**28).in_use():
-        backtest = run_backtest(name, instance, panel, compared, terms, *span, progress)
+    backtest = run_backtest(name, instance, panel, compared, terms, *span, progress)
     rows = panel.rows(*span)
     factors = factor_returns(panel[: rows.stop], terms, [rows.start])
     run = RunSummary.of(backtest.result, terms)

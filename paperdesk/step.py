@@ -56,7 +56,14 @@ class Trader:
 
     @classmethod
     def starting_at(cls, agent: Agent, panel: Panel, rows: range, terms: Terms, recorded: bool = True) -> Self:
-        """Return a trader that is ready to step through `rows`, with its features computed.
+        """Return a trader that is ready to step through `rows`, with its features computed."""
+        trader = cls.before(agent, panel, rows, terms, recorded)
+        trader.compute_features()
+        return trader
+
+    @classmethod
+    def before(cls, agent: Agent, panel: Panel, rows: range, terms: Terms, recorded: bool = True) -> Self:
+        """Return a trader whose next bar is the first of `rows`.
 
         Its own panel, `broker.panel`, is cut down to those rows and the warm-up bars before them.
         Unless it is `recorded`, the broker keeps no journal and no equity curve.
@@ -66,7 +73,6 @@ class Trader:
         span = with_scores(span, agent.score_file, range(warm_up, len(span)))
         trader = cls(agent, span, terms, recorded)
         trader.move_to(span, warm_up)
-        trader.compute_features()
         return trader
 
     def move_to(self, panel: Panel, row: int) -> None:
@@ -75,8 +81,13 @@ class Trader:
         self.cursor, self.broker_row = Cursor(row - 1, {}), row - 1
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
 
+    @property
+    def features_panel(self) -> Panel:
+        """The panel for the agent's `features`, in which the bars so far are warm-up."""
+        return replace(self.broker.panel, warm_up=self.cursor.row + 1, history=self._history)
+
     def compute_features(self) -> Mapping[str, np.ndarray]:
-        panel = replace(self.broker.panel, warm_up=self.cursor.row + 1, history=self._history)
+        panel = self.features_panel
         self.cursor.features = checked_features(self.agent.features(panel), len(panel))
         return self.cursor.features
 

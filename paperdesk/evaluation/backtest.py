@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +27,8 @@ from ..metrics.performance import METRICS, Metric, Performance, describe_idle_ho
 from ..metrics.replay_trades import trades_of
 from ..metrics.trades import TRADE_COLUMNS, Trades
 from ..metrics.within_bar import describe_gains_within_bars
-from ..replay import Replay, replay
+from ..replay import Replay
+from ..replay_together import replay_together
 from .benchmarks import Benchmark, BenchmarkResult
 from .comparison import Comparison
 
@@ -335,34 +335,25 @@ def run_backtest(
     model = agent.model if isinstance(agent, LearningAgent) and agent.model.tensors else None
     ensemble = model.manifest.seeds if model and agent.params.seed is None else []
     single_seeds = ensemble if len(ensemble) > 1 else []
-    needs_cost_free = model and terms.costs == "market"
-    replay_count = len(single_seeds) + (2 if needs_cost_free else 1)
-    numbers = count()
+    runs = [(agent, terms)]
+    if isinstance(agent, LearningAgent):
+        variants = [({"seed": seed}, terms) for seed in single_seeds]
+        variants += [({}, terms.without_costs())] if model and terms.costs == "market" else []
+        runs += [(type(agent)(agent.params.model_copy(update=changes), agent.model), own) for changes, own in variants]
 
-    def run(agent: Agent, terms: Terms, remark: str = "") -> Replay:
-        number = next(numbers)
-
-        def report(share: float) -> None:
-            progress(int(1_000 * (number + share)), 1_000 * replay_count, remark)
-
-        return replay(agent, panel, terms, first, last, check=not number, progress=report)
+    def report(share: float) -> None:
+        progress(int(1_000 * share), 1_000, "")
 
     compared = benchmark.measure(panel, panel.rows(first, last), terms)  # first, since it may be refused
     with agent_errors(name):
-        result = run(agent, terms)
+        result, *others = replay_together(runs, panel, first, last, report)
         findings = tuple(agent.findings(result))
 
-    seeds, seed_excesses = {}, {}
-    cost_free = None
-    about = ""
-    if isinstance(agent, LearningAgent):
-        about = agent.describe()
-        if needs_cost_free:
-            cost_free = run(type(agent)(agent.params, agent.model), terms.without_costs(), "without costs")
-        for seed in single_seeds:
-            member = type(agent)(agent.params.model_copy(update={"seed": seed}), agent.model)
-            alone = run(member, terms, f"seed {seed} alone")
-            seeds[seed], seed_excesses[seed] = alone.performance, compared.excess(alone.curve)
+    alone = dict(zip(single_seeds, others, strict=False))
+    cost_free = others[-1] if len(others) > len(alone) else None
+    seeds = {seed: run.performance for seed, run in alone.items()}
+    seed_excesses = {seed: compared.excess(run.curve) for seed, run in alone.items()}
+    about = agent.describe() if isinstance(agent, LearningAgent) else ""
     in_sample = is_in_sample(agent, result.panel)
     comparison = Comparison(compared, result.curve, seed_excesses)
     return BacktestResult(

@@ -32,6 +32,7 @@ from ..market.times import HOUR, day_date, day_number, utc_datetime
 from ..market.view import MarketView
 from ..metrics.forbidden import Forbidden
 from ..replay import Replay, replay
+from ..replay_together import replay_together
 from ..step import AccountView
 from .agent_spec import AgentSpec
 from .retrain_policy import RetrainPolicy
@@ -224,19 +225,22 @@ class FoldJob:
                 return RunSummary.of(replay(agent, panel, terms, first, check=False), terms)
 
             agent = spec.with_model(model)
-            original = replay(agent, panel, self.terms, first, check=True)
+            has_costs = self.thorough and (self.terms.costs == "market" or self.terms.slippage)
+            seeds = self.seeds if self.thorough and model and len(self.seeds) > 1 and params.seed is None else ()
+            runs = [(agent, self.terms), *((spec.with_model(model, seed=seed), self.terms) for seed in seeds)]
+            runs += [(spec.with_model(model), self.terms.with_double_costs())] if has_costs else []
+            original, *others = replay_together(runs, panel, first)
             result = FoldResult(own=RunSummary.of(original, self.terms), forbidden=original.forbidden)
             result.about = agent.describe() if isinstance(agent, LearningAgent) else ""
             if not self.thorough:
                 return result
-            if self.terms.costs == "market" or self.terms.slippage:
-                result.stressed[DOUBLE_COSTS] = summarise(spec.with_model(model), self.terms.with_double_costs())
+            if has_costs:
+                result.stressed[DOUBLE_COSTS] = RunSummary.of(others.pop(), self.terms.with_double_costs())
             result.stressed[DELAYED] = summarise(DelayedReplayAgent(original))
             written_off = returns_after_write_offs(original, later)
             result.stressed[WRITTEN_OFF] = result.own.model_copy(update={"returns": written_off})
             result.baselines[MARKET] = summarise(make_benchmark(), self.terms.for_benchmark(panel))
-            if model and len(self.seeds) > 1 and params.seed is None:
-                result.seeds = {seed: summarise(spec.with_model(model, seed=seed)) for seed in self.seeds}
+            result.seeds = {seed: RunSummary.of(run, self.terms) for seed, run in zip(seeds, others, strict=True)}
             for name in agent_cls.baselines:
                 if name != spec.name:
                     with suppress(InputError):  # a baseline that cannot trade this market is left out

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..market.venues import Market
 from ..market.view import MarketView
 from ..portfolio import PORTFOLIO_KEYS, PortfolioBuilder, PortfolioParams
 from ..replay import Replay
+from ..sharing import panel_key, shared
 from ..step import AccountView
 from .examples import Examples, stacked_inputs
 from .model import HELD_OUT, WEIGHTS_MISMATCH, Model, require_features
@@ -85,7 +87,7 @@ class Forecaster(LearningAgent):
         super().__init__(params, model)
         self._builder = PortfolioBuilder(params)
         self._uses_builder = type(self).trade is Forecaster.trade
-        self._members: list[Callable[[np.ndarray], np.ndarray]] = []
+        self._members: dict[int, Callable[[np.ndarray], np.ndarray]] = {}  # by seed
         if self._uses_builder:
             self._add_builders_needs()
 
@@ -190,7 +192,7 @@ class Forecaster(LearningAgent):
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         super().prepare(market, interval, symbols)
         seeds = self.model.manifest.seeds[self.model.select_seeds(self.params.seed)]
-        self._members = [self._load(self.model, seed) for seed in seeds]
+        self._members = {seed: self._load(self.model, seed) for seed in seeds}
         if self._uses_builder:
             self._builder.prepare(symbols)
 
@@ -199,11 +201,14 @@ class Forecaster(LearningAgent):
             self._builder.check_data(panel)
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        inputs = shared(("inputs", panel_key(panel)), lambda: self._input_features(panel))
+        return inputs | (self._builder.features(panel) if self._uses_builder else {})
+
+    def _input_features(self, panel: Panel) -> dict[str, np.ndarray]:
         inputs = self.inputs(panel)
         stacked = stacked_inputs(inputs, panel)
         require_features(self.model, list(inputs))
-        shown = {name: stacked[..., column] for column, name in enumerate(inputs)}
-        return {**shown, _INPUTS: stacked, **(self._builder.features(panel) if self._uses_builder else {})}
+        return {name: stacked[..., column] for column, name in enumerate(inputs)} | {_INPUTS: stacked}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision | None:
         if self._uses_builder and not self._builder.is_due(market, self.state):
@@ -215,7 +220,8 @@ class Forecaster(LearningAgent):
         if not known:
             return Wait("no symbol has all of its inputs")
         forecast = np.full(len(inputs), np.nan)
-        forecast[known] = sum(predict(inputs[known]) for predict in self._members) / len(self._members)
+        alone = [shared(("forecast", seed), partial(predict, inputs[known])) for seed, predict in self._members.items()]
+        forecast[known] = sum(alone) / len(alone)
         return self.trade(market, account, forecast)
 
     def findings(self, replay: Replay) -> Sequence[Finding]:

@@ -74,7 +74,7 @@ class Estimates(NamedTuple):
 
 
 def _with_typical_stock(risk: RiskModel) -> RiskModel:
-    """Return the model with one more stock. Each stock's loadings lie together in memory, where they are read faster."""
+    """Return the model with one more stock. Each stock's loadings lie together in memory, to be read faster."""
     loadings, specific = risk
     if not len(specific):
         return RiskModel(np.zeros((0, 1)), np.array([_USUAL_VOLATILITY**2]))

@@ -1,8 +1,8 @@
 """The factors agent, after CICC (2024) and AlphaGen, which trades the scores of mined formulas."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -13,7 +13,6 @@ from paperdesk.formulas.ranks import MIN_STOCKS
 from paperdesk.formulas.requirements import require_daily, require_stocks
 from paperdesk.learning.model import WEIGHTS_MISMATCH, ManifestFacts, Model, read_facts, require_tensors
 from paperdesk.learning.training import Training
-from paperdesk.market.feature_cache import cached
 from paperdesk.market.sizes import SIZE_FIELDS
 from paperdesk.market.times import day_date
 from paperdesk.market.tradability import YEAR_OF_BARS, month_starts
@@ -21,11 +20,14 @@ from paperdesk.market.venues import Market
 from paperdesk.portfolio import PortfolioBuilder
 from paperdesk.portfolio.features import TRADABLE
 from paperdesk.replay import Replay
+from paperdesk.sharing import panel_key, shared_by_seed
 
-from .forward_ic import describe_ics, rank_ic
+from .forward_ic import describe_ics, rank_ics
 from .params import FactorsParams
 from .ranker import Ranker
 from .train import train_factors
+
+Result = TypeVar("Result")
 
 _MAX_DAILY_REASONS = 20  # formulas whose contributions are stored, where that happens more often than monthly
 
@@ -115,21 +117,8 @@ class Factors(LearningAgent):
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         """Return the scores of the days that are scheduled, and on each month's first session a recent rank IC."""
-        rows, label_bars = np.arange(panel.warm_up, len(panel)), self.params.label_bars
-        firsts = rows[month_starts(panel, rows)]
-        scheduled = firsts if self.params.rebalance == "monthly" else rows
-        labelled = firsts[firsts >= label_bars] - label_bars
-        scores = np.full(panel.bars.shape, np.nan)
-        if len(scored := np.union1d(scheduled, labelled)):
-            self.ranker.require_features(panel)
-            scores[scored] = self._scores(panel, scored)
-
-        ics, days = np.full((2, len(panel)), np.nan)
-        for row in labelled.tolist():
-            ics[row + label_bars] = rank_ic(panel, row, scores[row], self.params)
-            days[row + label_bars] = panel.clock["day"][row]
-        scores[np.setdiff1d(labelled, scheduled)] = np.nan
-        return {"_score": scores, "_ic": ics, "_ic_day": days, **self._builder.features(panel)}
+        own = shared_by_seed(("factors", panel_key(panel)), self.params.seed, lambda: self._features_by_seed(panel))
+        return own | self._builder.features(panel)
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         # The state of an account from before the portfolio builder has the month of its last rebalance.
@@ -145,9 +134,7 @@ class Factors(LearningAgent):
             return Wait(f"only {count} stocks can be traded, which is too few to rank")
         scores = market.feature("_score")
         if self.params.rebalance == "monthly" and np.isnan(scores).all():  # a day that was not scheduled
-            window = market.read_only_panel
-            self.ranker.require_features(window)
-            (scores,) = self._scores(window, np.array([len(window) - 1]))
+            scores = shared_by_seed("factors today", self.params.seed, lambda: self._scores_today(market))
         if np.isfinite(scores).sum() < MIN_STOCKS:
             return Wait(f"its formulas need up to {self.params.lookback} bars of history")
         if is_new_model:
@@ -170,15 +157,34 @@ class Factors(LearningAgent):
         about_ics = Finding("Mined and forward IC", figures.pop("text"), figures, chart)
         return [about_ics, *self._builder.findings(self.state)]
 
-    def _scores(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
-        """Return the scores of these rows. All seeds are scored together, so that their replays share the work."""
-        if self.params.seed is None:
-            return _cached_scores(self.ranker, panel, rows)[0]
-        return _cached_scores(self._ensemble, panel, rows)[1 + self._ensemble.seeds.index(self.params.seed)]
+    def _features_by_seed(self, panel: Panel) -> dict[int | None, dict[str, np.ndarray]]:
+        rows, label_bars = np.arange(panel.warm_up, len(panel)), self.params.label_bars
+        firsts = rows[month_starts(panel, rows)]
+        scheduled = firsts if self.params.rebalance == "monthly" else rows
+        labelled = firsts[firsts >= label_bars] - label_bars
+        # The rows of the warm-up are left as zeros, which take no memory.
+        scores = np.zeros((1 + len(self.ranker.seeds), *panel.bars.shape))
+        scores[:, panel.warm_up :] = np.nan
+        if len(scored := np.union1d(scheduled, labelled)):
+            self.ranker.require_features(panel)
+            for part, values in self.ranker.scores_in_parts(panel, scored):
+                scores[:, part] = values
 
-    @cached_property
-    def _ensemble(self) -> Ranker:
-        return Ranker(self.model, self.params.model_copy(update={"seed": None}))
+        ics, days = np.full((len(scores), len(panel)), np.nan), np.full(len(panel), np.nan)
+        for row in labelled.tolist():
+            ics[:, row + label_bars] = rank_ics(panel, row, scores[:, row], self.params)
+            days[row + label_bars] = panel.clock["day"][row]
+        scores[:, np.setdiff1d(labelled, scheduled)] = np.nan
+        return self._by_seed([{"_score": own, "_ic": ic, "_ic_day": days} for own, ic in zip(scores, ics, strict=True)])
+
+    def _scores_today(self, market: MarketView) -> dict[int | None, np.ndarray]:
+        window = market.read_only_panel
+        self.ranker.require_features(window)
+        return self._by_seed(list(self.ranker.scores(window, np.array([len(window) - 1]))[:, 0]))
+
+    def _by_seed(self, results: Sequence[Result]) -> dict[int | None, Result]:
+        """Return a dict of results that are in the ranker's order: the agent's own, and then each seed's alone."""
+        return dict(zip(self.ranker.seeds, results[1:], strict=True)) | {self.params.seed: results[0]}
 
     def _record_forward_ic(self, market: MarketView) -> None:
         """Save in the state the rank IC that this bar has completed, if its scores are from after training."""
@@ -201,6 +207,3 @@ class Factors(LearningAgent):
         by_symbol = np.full((len(names), len(market.symbols)), np.nan)
         by_symbol[:, columns] = parts.round(5)
         return {**reasons, **dict(zip(names, by_symbol, strict=True))}
-
-
-_cached_scores = cached(Ranker.scores)

@@ -16,11 +16,12 @@ from .params import FactorsParams
 _RECENT_MONTHS = 6
 
 
-def rank_ic(panel: Panel, row: int, scores: np.ndarray, params: FactorsParams) -> float:
-    """Return the rank IC of the scores of one row, reading no further than the bar on which their label is known."""
+def rank_ics(panel: Panel, row: int, scores: np.ndarray, params: FactorsParams) -> list[float]:
+    """Return the rank IC of each set of one row's scores, reading no further than the bar of their label."""
     span = panel[row : row + params.label_bars + 1]
     labels = Labels(span, np.array([0]), params, tradable(panel, np.array([row]))).over_horizon()
-    return round(CorrelationTarget(labels).spearman(scores[None]).item(), 6)
+    target = CorrelationTarget(labels)
+    return [round(target.spearman(each[None]).item(), 6) for each in scores]
 
 
 def describe_ics(model: Model, seed: int | None, forward_ics: dict[str, float]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The Ranker, which scores stocks with a trained model of the factors agent."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, Self
 
 import numpy as np
@@ -90,23 +90,19 @@ class Ranker:
             else learner_class(params).load(model, seed, len(inputs), params)
             for seed, row, inputs in zip(self.seeds, self.weights, self._inputs, strict=True)
         ]
-        self._identity = f"{model.digest} {self.seeds}"
-
-    def __repr__(self) -> str:
-        return f"Ranker({self._identity})"  # the feature cache tells models apart by this
 
     def require_features(self, panel: Panel) -> None:
         require_features(self.formulas, features_of(panel), "Train a model on this data, which will do without it.")
 
     def scores(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         """Return a stack of days × symbols arrays of scores: first the seeds' mean, and then each seed's own."""
-        scores = np.full((1 + len(self.seeds), len(rows), len(panel.symbols)), np.nan)
+        return np.concatenate([scores for _, scores in self.scores_in_parts(panel, rows)], axis=1)
+
+    def scores_in_parts(self, panel: Panel, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield some of the rows at a time with their `scores`, so that the formulas' values take little memory."""
         count = math.ceil(len(self.formulas) * len(rows) * len(panel.symbols) / _MAX_CELLS)
-        for days in np.array_split(np.arange(len(rows)), min(count, len(rows))):
-            inputs = Exposures(panel, rows[days], self._params).of(self.formulas)
-            with threadpool_limits(1, "blas"):
-                scores[:, days] = np.stack(in_threads(self._combine, inputs.swapaxes(0, 1)), axis=1)
-        return scores
+        for part in np.array_split(rows, min(count, len(rows))):
+            yield part, self._scores_at_once(panel, part)
 
     def contributions(self, panel: Panel, columns: Sequence[int]) -> np.ndarray:
         """Return formulas × `columns` of what each formula adds to those stocks' mean score on the panel's last day."""
@@ -116,6 +112,11 @@ class Ranker:
         for combiner, own in zip(self._combiners, self._inputs, strict=True):
             parts[own] += combiner.contributions(inputs[own]) / len(self.seeds)
         return parts
+
+    def _scores_at_once(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
+        inputs = Exposures(panel, rows, self._params).of(self.formulas)
+        with threadpool_limits(1, "blas"):
+            return np.stack(in_threads(self._combine, inputs.swapaxes(0, 1)), axis=1)
 
     def _combine(self, inputs: np.ndarray) -> np.ndarray:
         """Return the mean and each seed's scores for one day's formulas × symbols."""

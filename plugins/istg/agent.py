@@ -24,6 +24,7 @@ from paperdesk.market.times import DAY, interval_name
 from paperdesk.market.venues import Market
 from paperdesk.portfolio import PortfolioBuilder
 from paperdesk.replay import Replay
+from paperdesk.sharing import panel_key, shared, shared_by_seed
 
 from .env import EvalEnv, RewardScale, TrainingData
 from .feature_table import FeatureTable
@@ -132,6 +133,10 @@ class Istg(LearningAgent):
             self._portfolio.builder.check_data(panel)
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
+        own = shared(("istg", panel_key(panel)), lambda: self._stock_features(panel))
+        return own | (self._portfolio.builder.features(panel) if self._uses_builder else {})
+
+    def _stock_features(self, panel: Panel) -> dict[str, np.ndarray]:
         self._require_volume(panel)
         span = self.params.span
         first = max(panel.warm_up + 1 - span, 0)
@@ -141,11 +146,10 @@ class Istg(LearningAgent):
         stocks = TradabilityTable(panel, complete, self.params, panel.warm_up).at(slice(panel.warm_up, None))
         recent = np.moveaxis(sliding_window_view(padded, span, axis=0), -1, 1)
         tradability = {f"_{name}": _after_warm_up(values, panel) for name, values in stocks._asdict().items()}
-        for_builder = self._portfolio.builder.features(panel) if self._uses_builder else {}
-        return {"_recent": recent} | tradability | for_builder
+        return {"_recent": recent} | tradability
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        recent = market.feature("_recent")
+        recent = shared("istg inputs", lambda: market.feature("_recent"))
         stocks = Tradability(*(market.feature(f"_{name}") for name in Tradability._fields))
         if self._is_portfolio:
             return self._trade_portfolio(market, account, recent, stocks)
@@ -216,7 +220,8 @@ class Istg(LearningAgent):
     ) -> Decision:
         if not self._portfolio.is_due(market, self.state):
             return self._portfolio.wait(market, account, self.state)
-        gains = score_stocks(self._network, recent, stocks, account.initial_cash)
+        cash = account.initial_cash
+        gains = shared_by_seed(("istg", cash), self.params.seed, lambda: self._scores_by_seed(recent, stocks, cash))
         gains = apply_timing(gains * self._facts.reward_unit, self._facts.timing)
         scores = Scores(gains, self._facts.cost, self._allows_cash)
         decision = self._portfolio.decide(market, account, self.state, scores, stocks)
@@ -226,6 +231,11 @@ class Istg(LearningAgent):
             inputs = dict(zip(self._names, recent[-1, market.column(symbol)].tolist(), strict=True))
             decision.because = LazyReasons(partial(dict, decision.because, **{f"scaled inputs of {symbol}": inputs}))
         return decision
+
+    def _scores_by_seed(self, recent: np.ndarray, stocks: Tradability, cash: float) -> dict[int | None, np.ndarray]:
+        own, *alone = score_stocks(self._network, recent, stocks, cash)
+        seeds = self.model.manifest.seeds[self.model.select_seeds(self.params.seed)]
+        return dict(zip(seeds, alone, strict=True)) | {self.params.seed: own}
 
     def _wait_for_data(self, recent: np.ndarray) -> Decision:
         missing = np.array(self._names)[np.isnan(recent).any(axis=0).all(axis=0)]
@@ -238,4 +248,6 @@ def _after_warm_up(values: np.ndarray, panel: Panel) -> np.ndarray:
     """Return an array with a row for each of the panel's, given the `values` of those after its warm-up."""
     if len(values) == 1:  # as on each of the daemon's days, where this saves allocating the whole window
         return np.broadcast_to(values, panel.bars.shape)
-    return np.concatenate([np.zeros((panel.warm_up, *values.shape[1:]), values.dtype), values])
+    padded = np.zeros(panel.bars.shape, values.dtype)  # the rows that stay zero take no memory
+    padded[panel.warm_up :] = values
+    return padded

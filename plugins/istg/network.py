@@ -11,7 +11,9 @@ from paperdesk.learning.networks import MLP, Convolutions, HoldingHead, QNetwork
 from .params import IstgParams
 from .states import STEPS
 
+DECIMALS = 9  # of Q-values in trading; later digits depend on the machine and on the size of the batch
 _KERNELS, _STRIDES = (8, 4, 3), (4, 2, 1)
+_INPUTS_AT_ONCE = 50_000
 
 
 class IstgNetwork(nn.Module):
@@ -41,5 +43,14 @@ class IstgNetwork(nn.Module):
 
     def mean_q_values(self, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
         """Return the seeds' mean Q-values for one batch, rounded so that the batch's size cannot change them."""
-        tensors = (torch.from_numpy(part).double().expand(self.seeds, *part.shape) for part in inputs)
-        return self.forward(*tensors).numpy().mean(axis=0).round(9)
+        return self.q_values(inputs).mean(axis=0).round(DECIMALS)
+
+    def q_values(self, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
+        """Return each seed's Q-values for one batch, which is computed in parts that fit the processor's cache."""
+        size = max(_INPUTS_AT_ONCE // inputs[0][0].size, 1)
+
+        def compute(start: int) -> np.ndarray:
+            parts = (torch.from_numpy(each[start : start + size]).double() for each in inputs)
+            return self.forward(*(part.expand(self.seeds, *part.shape) for part in parts)).numpy()
+
+        return np.concatenate([compute(start) for start in range(0, len(inputs[0]), size)], axis=1)

@@ -9,8 +9,8 @@ from paperdesk.memory import release_memory
 
 from .env import TrainingData
 from .inputs import network_inputs
-from .network import IstgNetwork
-from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState
+from .network import DECIMALS, IstgNetwork
+from .states import BUYS, DEPTH, NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState
 from .tradability import Tradability
 
 _MIN_PERIODS = 20
@@ -19,9 +19,12 @@ _MIN_LEAD_SLOPE = 0.05  # keeps the stocks in their order
 
 
 def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, cash: float) -> np.ndarray:
-    """Return each stock's Q-value of buying less that of no trade, with only `cash`, or NaN if it is not scored."""
+    """Return each stock's Q-value of buying less that of no trade, with only `cash`, or NaN if it is not scored.
+
+    The first row has the seeds' scores together, and then each seed has a row.
+    """
     params = network.params
-    scores = np.full(len(stocks.member), np.nan)
+    scores = np.full((1 + network.seeds, len(stocks.member)), np.nan)
     columns = np.flatnonzero(stocks.member & (stocks.known_days == params.span))
     if len(columns):
         equity, no_shares = np.full(len(columns), cash), np.zeros(len(columns))
@@ -30,9 +33,11 @@ def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, 
         states = idle.observe(accounts, stocks.at(columns), params.span - 1, columns)
         idle.account_history[:] = idle.account_history[idle.arrays["page"]]
         states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
-        q_values = network.mean_q_values(network_inputs(params, recent, idle.account_history, states))
-        purchases = q_values[:, NO_TRADE + 1 :] if params.sizing == "lots" else q_values[:, -1:]
-        scores[columns] = purchases.max(axis=1) - q_values[:, NO_TRADE]
+        inputs = network_inputs(params, recent, idle.account_history, states)
+        actions = np.arange(NO_TRADE, len(STEPS)) if params.sizing == "lots" else [NO_TRADE, -1]
+        alone = network.q_values(inputs)[..., actions]
+        q_values = np.concatenate([alone.mean(axis=0)[None], alone]).round(DECIMALS)
+        scores[:, columns] = q_values[..., 1:].max(axis=-1) - q_values[..., 0]
     return scores
 
 
@@ -50,7 +55,7 @@ def fit_timing(network: IstgNetwork, data: TrainingData, rows: range) -> list[fl
     all_scores = np.empty((len(days), len(columns)))
     for row, scores in zip(days, all_scores, strict=True):
         recent = data.features[np.arange(row + 1 - params.span, row + 1)[:, None], columns]
-        scores[:] = score_stocks(network, recent, data.tradability.at(row), 1e6) * data.reward_scale.unit
+        scores[:] = score_stocks(network, recent, data.tradability.at(row), 1e6)[0] * data.reward_scale.unit
     release_memory()
     means, leads = [], []
     for row, scores in zip(days, all_scores, strict=True):

@@ -18,6 +18,7 @@ from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
 from paperdesk.market.times import DAY, MINUTE, interval_name
 from paperdesk.market.venues import VENUES, Market
 from paperdesk.replay import Replay
+from paperdesk.sharing import panel_key, shared_by_seed
 
 from .env import must_be_flat, needs_order, target_sides
 from .features import WARM_UP_BARS, Windows, input_names
@@ -89,24 +90,39 @@ class Minute(LearningAgent):
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         """Return every bar's Q-values for each side held, computed in batches since the LSTM sees no position."""
+        return shared_by_seed(("minute", panel_key(panel)), self.params.seed, lambda: self._features_by_seed(panel))
+
+    def _features_by_seed(self, panel: Panel) -> dict[int | None, dict[str, np.ndarray]]:
+        seeds = self.model.manifest.seeds[self.model.select_seeds(self.params.seed)]
         names = self.model.manifest.features
         if "volume" in names:
             require_volume(panel)
         windows = Windows(panel, names, self.params.window)
         members = panel.bars["member"]
         shares = members / members.sum(axis=1, keepdims=True).clip(1) * ~must_be_flat(panel, self.params.bell)[:, None]
-        plan = np.full((*members.shape, _Q_VALUES + len(_SIDES) * len(Action)), np.nan)
-        plan[..., _SHARE], plan[..., _PRICE] = shares, panel.bars["mark"]
+        # The first plan is the agent's own. An ensemble's seeds each have one too.
+        alone = seeds if len(seeds) > 1 else []
+        plans = np.full((1 + len(alone), *members.shape, _Q_VALUES + len(_SIDES) * len(Action)), np.nan)
+        plans[..., _SHARE], plans[..., _PRICE] = shares, panel.bars["mark"]
         sees_cash = self.params.head == "plain"
         encodings = np.full((*members.shape, self._network.seeds if sees_cash else 0, self.params.cells), np.nan)
         tradable = np.argwhere(windows.ready & (shares > 0))
-        for start in range(0, len(tradable), _WINDOWS_AT_ONCE):
+
+        def fill(start: int) -> None:
             rows, columns = tradable[start : start + _WINDOWS_AT_ONCE].T
             batch = self._network.encode(self._for_each_seed(windows.at(rows, columns)))
-            plan[rows, columns, _Q_VALUES:] = np.hstack([self._q_values(batch, side, 1 - side) for side in (0, 1, -1)])
+            q_values = np.concatenate([self._q_values(batch, side, 1 - side) for side in (0, 1, -1)], axis=-1)
+            plans[0, rows, columns, _Q_VALUES:] = q_values.mean(axis=0)
+            plans[1:, rows, columns, _Q_VALUES:] = q_values[: len(alone)]
             if sees_cash:
                 encodings[rows, columns] = batch.transpose(0, 1)
-        return {"_plan": plan, "_encodings": encodings}
+
+        for start in range(0, len(tradable), _WINDOWS_AT_ONCE):
+            fill(start)
+        by_seed = {
+            seed: {"_plan": plans[1 + n], "_encodings": encodings[:, :, n : n + 1]} for n, seed in enumerate(alone)
+        }
+        return by_seed | {self.params.seed: {"_plan": plans[0], "_encodings": encodings}}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         last_targets = self.state.setdefault("aims", {})
@@ -125,7 +141,7 @@ class Minute(LearningAgent):
             else:
                 if self.params.head == "plain":  # this head sees the cash, which the plan could only assume
                     encoding = torch.from_numpy(market.feature("_encodings")[column, :, None])
-                    q_values = self._q_values(encoding, side, 1 - value / budget)[0].tolist()
+                    q_values = self._q_values(encoding, side, 1 - value / budget).mean(axis=0)[0].tolist()
                 q_values = [round(q, 9) for q in q_values]
                 action = q_values.index(max(q_values))
                 target, reason = self._sides_after[side][action], ""
@@ -189,10 +205,10 @@ class Minute(LearningAgent):
         return actions
 
     def _q_values(self, encodings: torch.Tensor, side: int, cash: float) -> np.ndarray:
-        """Return the seeds' mean Q-values when long (`side` 1), short (-1) or flat, with a `cash` share of equity."""
+        """Return each seed's Q-values when long (`side` 1), short (-1) or flat, with a `cash` share of equity."""
         sides, cashes = (encodings.new_full((*encodings.shape[:2], 1), value) for value in (side, cash))
         targets = torch.from_numpy(self._targets[side])
-        return self._network.q_values(encodings, sides, cashes, targets).numpy().mean(axis=0)
+        return self._network.q_values(encodings, sides, cashes, targets).numpy()
 
     def _for_each_seed(self, inputs: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(inputs).double().expand(self._network.seeds, *inputs.shape)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from paperdesk.plugins.factors.forward_ic import rank_ic
+from paperdesk.plugins.factors.forward_ic import rank_ics
 from paperdesk.plugins.factors.params import FactorsParams
 
 from paperdesk import api
@@ -211,7 +211,8 @@ def test_the_daemon_trades_as_replay_does_and_explains_itself(cli, market, setti
     panel, params = api.load("data", market).panel(), FactorsParams(**settings)
     firsts = date(2016, 12, 1), date(2017, 1, 1), date(2017, 2, 1), date(2017, 3, 1)  # on which a label is complete
     rows = [panel.rows(first).start - params.label_bars for first in firsts]
-    ics = [rank_ic(panel, row, scores.loc[panel.label(row), list(panel.symbols)].to_numpy(), params) for row in rows]
+    by_row = {row: scores.loc[[panel.label(row)], list(panel.symbols)].to_numpy() for row in rows}
+    ics = [rank_ics(panel, row, values, params) for row, values in by_row.items()]
     assert decay["months"] == 4 and decay["forward"] == pytest.approx(np.mean(ics), abs=1e-5)
     assert decay["forward"] > 0 and pool["rank_ic"] > 0.2
     assert "Forward: " in cli("status").out and "Mined and forward IC" in Path("out/report.html").read_text()
