@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..sharing import panel_key, shared
 from .news import Story
 from .panel import Panel, Security, join_panels
 from .times import utc_datetime
@@ -191,13 +192,8 @@ class MarketView:
 
     def _copy_fields(self, *names: str) -> None:
         """Copy fields of the bar records into contiguous arrays, from which they are read several times faster."""
-        bars = self._panel.bars
-        copies = {name: np.empty(bars.shape) for name in names if name not in self._fields}
-        stride = _CELLS_AT_ONCE // bars.shape[1] + 1
-        for start in range(0, len(bars), stride):
-            for name, copy in copies.items():
-                copy[start : start + stride] = bars[name][start : start + stride]
-        self._fields |= copies
+        panel, lacking = self._panel, tuple(name for name in names if name not in self._fields)
+        self._fields |= shared(("view", panel_key(panel), lacking), lambda: _contiguous(panel.bars, lacking))
 
     def _prices(self, field: str) -> np.ndarray:
         traded, row = self._fields.get(field), self._cursor.row
@@ -220,6 +216,15 @@ class MarketView:
         if not self._known_securities:
             self._known_securities = tuple(each.before_delisting() for each in self._panel.securities)
         return replace(window, securities=self._known_securities, hindsight=None, history=self._history)
+
+
+def _contiguous(bars: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    copies = {name: np.empty(bars.shape) for name in names}
+    stride = _CELLS_AT_ONCE // bars.shape[1] + 1
+    for start in range(0, len(bars), stride):
+        for name, copy in copies.items():
+            copy[start : start + stride] = bars[name][start : start + stride]
+    return copies
 
 
 def _last_changes(values: np.ndarray) -> np.ndarray:
