@@ -193,7 +193,8 @@ def evaluate(
         raise InputError(f"train_days = {train_days}. Give 1 or more.")
     policy = validated(RetrainPolicy, {"policy": retrain} if isinstance(retrain, str) else retrain or {}, "--retrain")
     eval_options = replace(options_of(first, last, **options), retrain=policy, train_days=train_days)
-    return walk_forward.evaluate(spec, _panel(history, spec.needs.with_optional(SIZE_FIELDS)), eval_options, compared)
+    panel = _panel(history, spec.needs.with_optional(SIZE_FIELDS))
+    return walk_forward.evaluate(replace(spec, symbols=panel.symbols), panel, eval_options, compared)
 
 
 def tune(
@@ -219,15 +220,9 @@ def tune(
     eval_options = options_of(first, last, **options)
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
-    space = SearchSpace(spec, ranges or {})
-    return tuning.tune(
-        spec,
-        _panel(history, space.needs.with_optional(SIZE_FIELDS)),
-        eval_options,
-        space,
-        trials,
-        Path(out) if out else None,
-    )
+    panel = _panel(history, SearchSpace(spec, ranges or {}).needs.with_optional(SIZE_FIELDS))
+    spec = replace(spec, symbols=panel.symbols)
+    return tuning.tune(spec, panel, eval_options, SearchSpace(spec, ranges or {}), trials, Path(out) if out else None)
 
 
 def options_of(

@@ -23,10 +23,11 @@ class AgentSpec:
 
     agent: str | type[Agent]
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    symbols: tuple[str, ...] = ()  # those that it will train on, once known, since its defaults may depend on them
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Pickle the spec without its cached class, since a worker loads the agent's file for itself."""
-        return AgentSpec, (self.agent, dict(self.overrides))
+        return AgentSpec, (self.agent, dict(self.overrides), self.symbols)
 
     @property
     def name(self) -> str:
@@ -38,7 +39,10 @@ class AgentSpec:
 
     @cached_property
     def params(self) -> Any:
-        return validated(self.agent_cls.Params, self.overrides, "--set").relative_to(Path())
+        params = validated(self.agent_cls.Params, self.overrides, "--set").relative_to(Path())
+        if self.symbols and issubclass(self.agent_cls, LearningAgent):
+            return self.agent_cls.training_params(params, self.symbols)
+        return params
 
     @property
     def learns(self) -> bool:

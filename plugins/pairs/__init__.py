@@ -1,1 +1,1 @@
-"""A DQN that trades the spread between two cointegrated stocks."""
+"""A DQN that trades the spreads between cointegrated stocks: a book of pairs, or a single one."""

@@ -1,45 +1,31 @@
-"""The pairs agent, which trades with the model that `train.py` makes and by the rules in `env.py`."""
+"""The pairs agent, which trades either a book of pairs or a single one."""
 
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field
 
-from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Positions, Risk, Wait
-from paperdesk.broker.enums import Request, RequestKind, display_name
+from paperdesk import AccountView, Decision, InputError, LearningAgent, MarketView, Panel, Risk
+from paperdesk.agent import Finding
 from paperdesk.errors import join_names
-from paperdesk.learning.dqn.learner import Policy
-from paperdesk.learning.model import ManifestFacts, Model, Scale, read_facts, require_features, require_tensors
-from paperdesk.learning.networks import load_network
+from paperdesk.learning.model import Model, read_facts
 from paperdesk.learning.training import Training
 from paperdesk.market.venues import Market, require_shorts
-from paperdesk.settings import StrictModel
 
-from .env import RISK, Override, Rules, act, observe, rewards_of
-from .features import Pair, history_bars, input_names, pair_features
-from .network import Action, build_network
-from .params import MAX_EVERY, PairsParams
+from .book.orders import book_size
+from .book.trader import BookTrader
+from .env import RISK
+from .features import history_bars
+from .params import PairsParams, StepFacts
+from .single import SingleTrader
 
-
-class _Pair(StrictModel, strict=True):
-    a: str
-    b: str
-    hedge: Scale
-    deviation: Scale
-
-
-class _Facts(ManifestFacts):
-    pair: _Pair | None
-    symbols: list[str]
-    every: int = Field(1, ge=1, le=MAX_EVERY)
-
-
-class _TradingFacts(_Facts):
-    reward_unit: Scale
+if TYPE_CHECKING:
+    from paperdesk.replay import Replay
 
 
 class Pairs(LearningAgent):
-    """A DQN that opens, holds and closes a cointegrated pair of stocks, with no fixed thresholds (Huang, 2021)."""
+    """A DQN that opens, holds and closes cointegrated pairs of stocks, with no fixed thresholds (Huang, 2021)."""
 
     Params = PairsParams
     params: PairsParams
@@ -60,19 +46,32 @@ class Pairs(LearningAgent):
         return params.macro
 
     @classmethod
+    def training_history(cls, params: PairsParams) -> int:
+        return max(super().training_history(params), params.formation + 1)
+
+    @classmethod
+    def training_params(cls, params: PairsParams, symbols: tuple[str, ...]) -> PairsParams:
+        return params.for_training(len(symbols))
+
+    @classmethod
     def train(cls, params: PairsParams, training: Training) -> Model:
-        from .train import train_pairs  # statsmodels is slow to import, and trading does without it
+        # These need statsmodels, which is slow to import, and trading does without it.
+        from .book.train import train_book
+        from .train import train_single
 
-        return train_pairs(params, training)
-
-    @property
-    def history(self) -> int:
-        return history_bars(self.params, self._every)
+        params = cls.training_params(params, training.panel.symbols)
+        return train_book(params, training) if params.is_book else train_single(params, training)
 
     @cached_property
     def _every(self) -> int:
-        """The number of bars from one decision to the next, which training chose."""
-        return read_facts(self.model, _Facts).every
+        return read_facts(self.model, StepFacts).every
+
+    @property
+    def history(self) -> int:
+        params, every = self.params, self._every
+        if not params.is_book:
+            return history_bars(params, every)
+        return max(params.formation, max(params.windows) + 1) * every + 1
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -85,92 +84,31 @@ class Pairs(LearningAgent):
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         self.check_market(market)
         super().prepare(market, interval, symbols)
-        read_facts(self.model, _TradingFacts if self.model.manifest.facts.get("pair") else _Facts)
-        self._pair = self._pair_among(symbols)
-        self._rules = Rules.of(self.params)
-        self._inputs = input_names(self.params)
-        if self._pair:
-            require_features(self.model, self._inputs)
-            network = load_network(self.model, partial(build_network, self.params))
-            self._policy = Policy(network, self.model, self.params.seed)
+        params, model = self.params, self.model
+        if params.is_book:
+            self.check_training(params, market, symbols)
+        self._trader = BookTrader(params, model) if params.is_book else SingleTrader(params, model, symbols)
 
     def describe(self) -> str:
-        if self._pair:
-            pace = f", and decides every {self._every:,} bars" if self._every > 1 else ""
-            return f"It trades {self._pair}, with a hedge ratio of {self._pair.hedge:.2f}{pace}."
-        return self.model.manifest.facts.get("summary", "")
+        return self._trader.describe()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        return {"_pair": pair_features(self._pair, panel, self.params, self._every)} if self._pair else {}
+        return self._trader.features(panel)
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        pair = self._pair
-        legs = [pair.a, pair.b] if pair else []
-        if uncovered := [symbol for symbol in account.positions if symbol not in legs]:
-            return Positions(dict.fromkeys(uncovered, 0), "close what this model does not cover")
-        if pair is None:
-            return Wait("no pair passed selection, so it stays flat")
-        features = market.feature("_pair")[None]  # the rules take many accounts, so each array here has one row
-        if np.isnan(features).any():
-            return Wait(f"it needs {self.history} unbroken bars of prices and series")
-        if account.age % self._every:
-            return Wait(f"it decides on {pair} every {self._every:,} bars")
+        return self._trader.decide(market, account, self.state)
 
-        columns = [market.column(symbol) for symbol in legs]
-        held, entries = account.quantities[None, columns], account.entry_prices[None, columns]
-        equity = np.array([account.equity])
-        state = observe(self._rules, features, held, equity, account.initial_cash)[0]
-        if self.params.learn_daily:
-            self._learn(state, equity)
-        q_values = self._policy.q_values(state)
-        action = Action(q_values.argmax())
-
-        cooling = np.array([self.state.get("cooling", 0)])
-        requests, amounts = np.zeros((1, 2), np.int8), np.zeros((1, 2))
-        actions, hedges = np.array([action]), np.array([pair.hedge])
-        override = act(self._rules, actions, features, hedges, held, entries, equity, cooling, requests, amounts)
-        self.state["cooling"] = int(cooling[0])
-        if self.params.learn_daily:
-            self.state["last"] = {"state": state.tolist(), "action": int(action), "equity": account.equity}
-
-        because = {
-            "inputs": dict(zip(self._inputs, state.tolist(), strict=True)),
-            "Q-values": dict(zip(map(str.lower, Action.__members__), q_values.tolist(), strict=True)),
+    def baseline_params(self, name: str, panel: Panel) -> Mapping[str, Any]:
+        """Return the parameters of a GGR book of the same size and gross exposure, with its periods in steps."""
+        if not self.params.is_book:
+            return {}
+        return {
+            "top": book_size(self.params, panel),
+            "gross": self.params.gross,
+            "together": False,  # or else one halted stock would hold up its whole book
+            "formation": min(252 * self._every, 10_000),
+            "trading": 126 * self._every,
         }
-        note = f"{display_name(action)} {pair}"
-        if override != Override.NONE:
-            note = f"stop {pair} ({display_name(override)}), where the network chose {display_name(action)}"
-        if not requests.any() or not (amounts.any() or held.any()):
-            return Wait(f"{note}, which leaves the position as it is", because)
-        wanted = zip(legs, map(RequestKind, requests[0]), amounts[0].tolist(), strict=True)
-        orders = {symbol: Request(kind, amount) for symbol, kind, amount in wanted}
-        return Decision(orders, note, because, together=True)
 
-    def _learn(self, state: np.ndarray, equity: np.ndarray) -> None:
-        """Update the policy online, from the previous step's action and the reward that followed it."""
-        transition = None
-        if last := self.state.get("last"):
-            unit = np.array(self.model.manifest.facts["reward_unit"])
-            reward = rewards_of(self.params, np.array([last["equity"]]), equity, unit)[0]
-            transition = {"states": last["state"], "actions": last["action"], "rewards": reward, "next_states": state}
-        self._policy.learn(self.params, self.state, transition, len(state))
-
-    def _pair_among(self, symbols: tuple[str, ...]) -> Pair | None:
-        """Return the model's pair if `symbols` has it, or else a pair of just those two. None if the model has none."""
-        facts = self.model.manifest.facts
-        if not facts["pair"]:
-            if len(symbols) != 2:
-                return None
-            listed = ",".join(symbols)
-            raise InputError(f"The model found no pair, so it learned nothing. Train with --symbols {listed}.")
-        pair = Pair(**facts["pair"])
-        if pair.a == pair.b:
-            raise InputError(f"The model's manifest pairs {pair.a} with itself, so it is damaged. Train it again.")
-        if {pair.a, pair.b} <= set(symbols):
-            return pair
-        if len(symbols) == 2 and set(symbols) <= set(facts["symbols"]):
-            require_tensors(self.model, {"covariance": (len(facts["symbols"]),) * 2}, limit=np.inf)
-            legs = [facts["symbols"].index(symbol) for symbol in symbols]
-            return Pair.fitted(symbols[0], symbols[1], self.model.tensors["covariance"][np.ix_(legs, legs)])
-        fix = f"Add {pair.a} and {pair.b}, or train a model on these symbols."
-        raise InputError(f"The model trades {pair}, which is not among the symbols. {fix}")
+    def findings(self, replay: "Replay") -> Sequence[Finding]:
+        return self._trader.findings(self.state)

@@ -13,7 +13,7 @@ from .params import PairsParams
 # The last columns of `pair_features`, which the trading rules read and the network does not.
 PRICE_A, PRICE_B, SPREAD_DEVIATION = -3, -2, -1
 _VARIATION_DAYS = 20
-_HEDGE_BOUNDS = 0.25, 4.0  # beyond these, one leg would be all but unhedged
+HEDGE_BOUNDS = 0.25, 4.0  # beyond these, one leg would be all but unhedged
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Pair:
     @classmethod
     def fitted(cls, a: str, b: str, covariance: np.ndarray) -> Self:
         """Return the pair with the least-squares hedge ratio, given the 2 × 2 covariance of its log prices."""
-        hedge = float(np.clip(covariance[0, 1] / max(covariance[1, 1], 1e-18), *_HEDGE_BOUNDS))
+        hedge = float(np.clip(covariance[0, 1] / max(covariance[1, 1], 1e-18), *HEDGE_BOUNDS))
         legs = np.array([1, -hedge])
         return cls(a, b, hedge, float(np.sqrt(max(legs @ covariance @ legs, 1e-18))))
 

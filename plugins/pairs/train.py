@@ -1,6 +1,5 @@
-"""Training for the pairs agent: select a cointegrated pair on training data alone, then fit a DQN to trade it."""
+"""Training for a single pair: select a cointegrated pair on training data alone, then fit a DQN to trade it."""
 
-import math
 import warnings
 from dataclasses import asdict
 from functools import cache, partial
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import false_discovery_control
-from statsmodels.tsa.stattools import acf, adfuller, coint
+from statsmodels.tsa.stattools import adfuller, coint
 
 from paperdesk import InputError, Panel
 from paperdesk.learning.dqn.train import fit, play_greedily
@@ -16,17 +15,15 @@ from paperdesk.learning.model import Model
 from paperdesk.learning.training import TooLittleData, Training, account_metrics
 from paperdesk.market.feature_cache import cached
 from paperdesk.market.times import DAY
-from paperdesk.market.venues import VENUES, require_shorts
+from paperdesk.market.venues import require_shorts
 
 from .env import PairsEnv, reward_unit
 from .features import Pair, history_bars, input_names, pair_features
 from .network import build_network
-from .params import MAX_EVERY, PairsParams
+from .pace import step_bars, steps_a_year
+from .params import PairsParams
 
 _MIN_STEPS = 60
-_STEPS_A_HALF_LIFE = 5  # as on the daily spreads for which the defaults were chosen
-_MAX_HISTORY = 10_000  # bars that a chosen step may make the windows hold
-_MAX_WARM_UP_SHARE = 0.25  # of the training span, likewise
 _MAX_EPISODE = 2_500  # steps on intraday bars, where one pass over a span may take a hundred thousand
 _VALIDATION_EPISODES = 8  # for each pair, which share those steps
 _CANDIDATES_SHOWN = 10
@@ -36,7 +33,7 @@ _UNIT_ROOT_P = 0.01
 _CONFIRMED_WITHIN = 2.0  # the spread's root mean square in validation, in training deviations
 
 
-def train_pairs(params: PairsParams, training: Training) -> Model:
+def train_single(params: PairsParams, training: Training) -> Model:
     panel = training.panel
     require_shorts(panel.market, "pairs")
     span, validation = training.split(params.validation_share)
@@ -51,7 +48,7 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
         return model({}, steps=0, metrics={}, facts=facts)
 
     pair, pool = pairs[0], pairs[: params.pool]  # it trades the first, and learns from all
-    every = params.every or _step_bars(pair, panel[span.start : span.stop], params)
+    every = params.every or step_bars(pair, panel[span.start : span.stop], history_bars(params))
     # A symbol that listed just before the span has no inputs until its windows are full.
     ready = np.all([np.isfinite(pair_features(member, panel, params, every)).all(axis=1) for member in pool], axis=0)
     rows = range(max(span.start, int(np.flatnonzero(~ready).max(initial=-1)) + 1), span.stop)
@@ -66,8 +63,8 @@ def train_pairs(params: PairsParams, training: Training) -> Model:
         eval_env = make_env(pool, validation, len(pool) * _VALIDATION_EPISODES, _MAX_EPISODE // _VALIDATION_EPISODES)
     else:
         eval_env = make_env(pool, validation, len(pool)) if validation else None
-    steps_a_year = VENUES[panel.market].days_a_year * _session_bars(panel) / every
-    validate = (lambda learner: play_greedily(learner, eval_env) * steps_a_year**0.5) if eval_env else None
+    scale = steps_a_year(panel, every) ** 0.5
+    validate = (lambda learner: play_greedily(learner, eval_env) * scale) if eval_env else None
     fitted = fit(build_network(params, training.seeds), train_env, params, training, validate)
 
     metrics = {}
@@ -97,32 +94,11 @@ def _require_bars(rows: range, params: PairsParams, every: int) -> None:
         )
 
 
-def _session_bars(panel: Panel) -> int:
-    return math.ceil(VENUES[panel.market].session_seconds / panel.interval)
-
-
 def _from_first_prices(panel: Panel, span: range) -> range:
     """Return the span from the bar by which all the symbols that trade in its first session have a price."""
     days = panel.clock["day"]
     first_session = panel.bars["mark"][span.start : days.searchsorted(days[span.start], "right")]
     return span[int(np.isfinite(first_session).sum(axis=1).argmax()) :]
-
-
-def _step_bars(pair: Pair, panel: Panel, params: PairsParams) -> int:
-    """Return the bars from one decision to the next: a fifth of the spread's half-life, and at most a session.
-
-    In a shorter step the spread reverts too little to pay for a trade, and the windows would not reach its mean.
-    """
-    history = min(_MAX_HISTORY, _MAX_WARM_UP_SHARE * len(panel))
-    longest = min(_session_bars(panel), int(history / history_bars(params)), MAX_EVERY)
-    if longest <= 1:
-        return 1
-    # The lag at which the autocorrelation halves, since a bounce between bid and ask would shorten an AR(1) estimate.
-    spread = pair.log_spread(panel)
-    with np.errstate(invalid="ignore"):  # a spread may be constant
-        correlations = np.asarray(acf(spread, nlags=longest * _STEPS_A_HALF_LIFE))
-    halved = np.flatnonzero(correlations <= 0.5)
-    return max(round(int(halved[0]) / _STEPS_A_HALF_LIFE), 1) if len(halved) else longest
 
 
 class _Selection(NamedTuple):
@@ -184,15 +160,23 @@ def _select_pairs(panel: Panel, span: range, validation: range, params: PairsPar
             return "drifted apart in validation"
         return "passed"
 
+    # The slope of the steadier price on the other. It is at most 1, where equal shares hedge each other.
+    deviations = np.sort(prices.std(axis=0)[np.array([firsts, seconds])], axis=0)
+    coefficients = correlations * deviations[0] / deviations[1]
     by_p_value = sorted(tested, key=p_values.__getitem__)
-    chosen = next((index for index in by_p_value if forced or verdict(index) == "passed"), None)
+    preferred = by_p_value if strict else sorted(tested, key=lambda index: -coefficients[index])
+    chosen = next((index for index in preferred if forced or verdict(index) == "passed"), None)
     order = sorted(by_p_value, key=lambda index: index != chosen)
     candidates = [
         {
             "pair": str(fitted_pair(index)),
             "correlation": round(correlations.item(index), 3),
             "p": float(f"{p_values[index]:.2g}"),
-            "corrected p": float(f"{corrected[index]:.2g}"),
+            **(
+                {"corrected p": float(f"{corrected[index]:.2g}")}
+                if strict
+                else {"coefficient": round(coefficients.item(index), 3)}
+            ),
             "verdict": verdict(index),
         }
         for index in order[:_CANDIDATES_SHOWN]

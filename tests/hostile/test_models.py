@@ -29,6 +29,7 @@ _SARL = {"folds": 2, "classifier_steps": 1, "steps": 1, "window": 4, "batch": 8,
 _FACTORS = {"library": False, "steps": 300, "rollout": 16, "pool": 3, "windows": [3, 5], "reach": 10}
 TINY = {
     "pairs": _DQN | {"windows": [5, 30], "hidden": [4]},
+    "pairs book": _DQN | {"windows": [5, 30], "hidden": [4], "formation": 120},
     "istg": _DQN | {"hidden": [4]},
     "minute": _DQN | {"cells": 2, "hidden": 2, "window": 3},
     "sarl": _SARL | {"signal": "prices"},
@@ -44,6 +45,8 @@ ODD = [None, True, 0, -1, 1, 2, 0.5, 1e308, 1e-320, 2**63, 10**400, float("nan")
 def market_of(name):
     if name == "pairs":
         return panel_of(reverting_pair(0, 300)[0])
+    if name == "pairs book":
+        return panel_of(reverting_pair(0, 300)[0] | walks(1, 300, "YZ"))
     if name.startswith("factors"):
         return panel_from(stocks(0, 150, 30, market="us"), "us")
     if name == "minute":
@@ -205,10 +208,10 @@ def test_a_signal_that_reads_the_future_cannot_hide_in_the_facts(tmp_path):
 
 
 def test_a_huge_network_is_not_built_for_a_small_file(tmp_path, monkeypatch):
-    from paperdesk.plugins.pairs import agent
+    from paperdesk.plugins.pairs import single
 
-    built, build = [], agent.build_network
-    monkeypatch.setattr(agent, "build_network", lambda params, seeds: built.append(len(seeds)) or build(params, seeds))
+    built, build = [], single.build_network
+    monkeypatch.setattr(single, "build_network", lambda params, seeds: built.append(len(seeds)) or build(params, seeds))
     with pytest.raises(InputError, match="do not fit"):
         trade("pairs", saved("pairs", tmp_path, {"hidden": [1_024] * 2}, seeds=list(range(256))))
     assert built == [1]

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from paperdesk.plugins.pairs.features import Pair, pair_features
+from paperdesk.plugins.pairs.pace import step_bars
 from paperdesk.plugins.pairs.params import PairsParams
-from paperdesk.plugins.pairs.train import _select_pairs, _step_bars
+from paperdesk.plugins.pairs.train import _select_pairs
 from scipy.signal import lfilter
 
 from paperdesk.files.dataset import Dataset
@@ -42,7 +43,7 @@ def panel_from(bars):
 
 def selected(panel):
     boundary = len(panel) * 4 // 5
-    pairs = _select_pairs(panel, range(boundary), range(boundary, len(panel)), PairsParams()).pairs
+    pairs = _select_pairs(panel, range(boundary), range(boundary, len(panel)), PairsParams(preset="single")).pairs
     return str(pairs[0]) if pairs else None
 
 
@@ -56,7 +57,7 @@ def test_a_planted_pair_is_found_though_single_minutes_stray_far_and_none_in_noi
 @pytest.mark.parametrize(("half_life", "fewest", "most"), [(4, 1, 1), (30, 5, 7), (5_000, 14, 14)])
 def test_a_step_is_a_fifth_of_the_half_life_within_a_quarter_of_the_span(half_life, fewest, most):
     panel = panel_from(intraday_bars(5, 209, half_life, others=""))
-    assert fewest <= _step_bars(Pair("A", "B", 1, 1), panel, PairsParams()) <= most
+    assert fewest <= step_bars(Pair("A", "B", 1, 1), panel, 200) <= most
 
 
 def test_windows_count_steps_and_a_trailing_window_gives_the_same_bits():

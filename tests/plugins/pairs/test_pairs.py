@@ -23,7 +23,7 @@ QUICK = {"rounds": 1, "windows": [5, 30]}
 
 
 def train(panel, seeds=(0, 1), **params):
-    name, agent_cls, params = resolve_trainable("pairs", params)
+    name, agent_cls, params = resolve_trainable("pairs", {"preset": "single"} | params)
     return agent_cls.train(params, Training(name, panel, 0, seeds=seeds))
 
 
@@ -94,6 +94,19 @@ class TestSelection:
         closes["A"][730:] *= np.linspace(1, 1.4, 170)
         assert train(panel_of(closes), **QUICK).manifest.facts["candidates"][0]["verdict"].startswith("drifted")
 
+    def test_the_paper_takes_the_higher_coefficient_and_not_the_lower_p(self):
+        tight, loose = reverting_pair(1, 900, half_life=2)[0], reverting_pair(2, 900, half_life=8)[0]
+        closes = {"A": tight["A"], "B": 2 * tight["B"], "C": loose["A"], "D": loose["B"]}
+        first, second = train(panel_of(closes), **PAPER | QUICK, min_correlation=0.9).manifest.facts["candidates"][:2]
+        assert (first["pair"], second["pair"], first["verdict"], second["verdict"]) == (
+            "C/D",
+            "A/B",
+            "passed",
+            "passed",
+        )
+        assert first["p"] > second["p"]
+        assert second["coefficient"] == pytest.approx(np.polyfit(closes["B"], closes["A"], 1)[0], abs=1e-3)
+
     def test_a_market_without_shorting_is_refused(self):
         with pytest.raises(InputError, match="cn market does not allow"):
             train(panel_of(walks(0, 400), "cn"))
@@ -111,8 +124,9 @@ class TestRules:
 
         def scripted(*bars):
             prepare(*bars)
-            agent._pair = replace(agent._pair, hedge=1.5)
-            agent._policy.q_values = lambda state: np.eye(4)[next(script, actions[-1])]
+            trader = agent._trader
+            trader._pair = replace(trader._pair, hedge=1.5)
+            trader._policy.q_values = lambda state: np.eye(4)[next(script, actions[-1])]
 
         agent.prepare = scripted
         fills = replay(agent, panel, Terms(costs="none"), first=day(panel, 60)).fills
@@ -141,13 +155,25 @@ class TestRules:
         assert trades == [(1, 800, -1_200), (3, -800, 1_200)]
 
 
-@pytest.mark.parametrize("params", [QUICK, PAPER | QUICK])
+@pytest.mark.parametrize("params", [QUICK, PAPER | QUICK | {"learn_daily": False}])
 def test_training_sees_the_same_simulator_as_replay(params):
     panel = panel_of(reverting_pair(0, 600)[0], actions=[{"symbol": "A", "date": "2018-01-10", "dividend": 0.3}])
     model = train(panel, **params | {"validation_share": 0.3})
     result = replay(make_agent("pairs", {"seed": 1}, model), panel, first=model.manifest.validate_from).performance
     assert result.fills > 10
     assert result.total_return == model.manifest.metrics["validation return"][1]
+
+
+def test_the_paper_updates_once_a_day_after_200_days_and_goes_on_while_it_trades():
+    name, agent_cls, params = resolve_trainable("pairs", PAPER | QUICK)
+    training = Training(name, panel_of(reverting_pair(0, 400)[0])[:300], 0)
+    model = agent_cls.train(params, training)
+    assert training.kept["curves"]["loss"].notna().tolist() == [False] * 200 + [True] * (model.manifest.steps - 200)
+
+    panel, agent = panel_of(reverting_pair(0, 400)[0]), make_agent("pairs", {}, model)
+    replay(agent, panel, first=day(panel, 300))
+    updates, transitions = agent.state["learner.counts"]
+    assert (updates, transitions) == (99 - 31, 99)  # from the day on which it has a batch of 32
 
 
 def test_daily_learning_changes_decisions_but_only_from_past_days():
