@@ -1,7 +1,9 @@
 """The step that takes an agent and its account through one bar, which replay and the daemon share."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from .market.panel import Panel
 from .market.scores import with_scores
 from .market.view import Cursor, MarketView
 from .orders import WaitingOrder
+from .sharing import panel_key, shared
 
 _FEW_SYMBOLS = 4  # a loop over so many is faster than numpy
 
@@ -45,7 +48,8 @@ class Trader:
 
     def __init__(self, agent: Agent, panel: Panel, terms: Terms, recorded: bool = True) -> None:
         self.agent = agent
-        self.broker = Broker(panel, terms.with_risk(agent.declared.risk), recorded=recorded)
+        self.terms = terms.with_risk(agent.declared.risk)
+        self.broker = Broker(panel, self.terms, recorded=recorded)
         self.account = AccountView(self)
         self._column = _Columns(self.broker).__getitem__
         self._history, self._optional_fields = agent.declared.history, agent.declared.optional_fields
@@ -80,6 +84,11 @@ class Trader:
         self.sync_broker().move_to(panel, row)
         self.cursor, self.broker_row = Cursor(row - 1, {}), row - 1
         self.market = MarketView(panel, self._history, self.cursor, self._optional_fields)
+
+    @cached_property
+    def terms_key(self) -> str:
+        """A text that is the same for traders on the same terms."""
+        return repr(self.terms)
 
     @property
     def features_panel(self) -> Panel:
@@ -188,7 +197,10 @@ class AccountView:
     @property
     def trading_terms(self) -> TradingTerms:
         """Each symbol's estimated costs of trading and its lot sizes, as known at this close."""
-        return self._trader.broker.trading_terms(self._trader.cursor.row)
+        trader = self._trader
+        key = "trading terms", trader.terms_key, panel_key(trader.broker.panel), trader.cursor.row
+        terms = shared(key, lambda: trader.broker.trading_terms(trader.cursor.row))
+        return TradingTerms._make(map(copy, terms))
 
     @property
     def initial_cash(self) -> float:

@@ -225,12 +225,12 @@ def _requests(plan: Plan, stocks: Stocks) -> dict[int, Request]:
 
 
 def _one_blas_thread() -> AbstractContextManager[Any]:
-    """The last digits of a matrix product depend on the number of threads."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    """Return a context in which BLAS has one thread, since the last digits of a product depend on their number."""
+    return _blas_pools().limit(limits=1)
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _blas_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  # the compiled solver calls this library's BLAS, which must be loaded to be found
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")

@@ -70,7 +70,7 @@ class Problem(NamedTuple):
 
     def surplus(self, trades: np.ndarray, net_gains: np.ndarray, turnover_price: float) -> np.ndarray:
         """Return what each trade is worth after its risk, its costs and the prices."""
-        return _surplus(trades, net_gains, self.curvature, self.costs(trades), turnover_price)
+        return _surpluses(self, trades, net_gains, turnover_price)
 
 
 class Solution(NamedTuple):
@@ -96,8 +96,17 @@ def _cost(trade: Any, buying: Any, selling: Any, impact: Any) -> Any:
 
 
 @_helper
-def _surplus(trade: Any, net_gain: Any, curvature: Any, cost: Any, turnover_price: float) -> Any:
+def _surplus(trade: float, net_gain: float, curvature: float, cost: float, turnover_price: float) -> float:
     return trade * (net_gain - curvature / 2 * trade) - cost - turnover_price * abs(trade)
+
+
+@_kernel
+def _surpluses(problem: Problem, trades: np.ndarray, net_gains: np.ndarray, turnover_price: float) -> np.ndarray:
+    surpluses = np.empty(len(trades))
+    for n in range(len(trades)):
+        cost = _cost(trades[n], problem.buying[n], problem.selling[n], problem.impact[n])
+        surpluses[n] = _surplus(trades[n], net_gains[n], problem.curvature[n], cost, turnover_price)
+    return surpluses
 
 
 @_kernel

@@ -82,7 +82,9 @@ class Network:
         return {f"layer{depth}.{seed}": layer.astype(np.float32) for depth, layer in enumerate(self._layers)}
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        return _forward(self._layers, np.where(np.isnan(inputs), 0, inputs).T.astype(float))
+        filled = inputs.astype(float)
+        filled[np.isnan(inputs)] = 0
+        return _forward(self._layers, filled.T)
 
     def contributions(self, inputs: np.ndarray) -> np.ndarray:
         """Return formulas × stocks of how much lower each score would be if that one formula were average."""

@@ -20,6 +20,7 @@ from .network import Network
 from .params import FactorsParams
 
 _MAX_CELLS = 100_000_000  # formulas × days × stocks at a time
+_STOCKS_AT_ONCE = 512  # few enough for a day's inputs to stay in the processor's cache
 
 
 class Combiner(Protocol):
@@ -83,6 +84,7 @@ class Ranker:
         self.weights = weights[:, used]  # seeds × formulas; a network or trees have a 1 for each of their inputs
         if not weights.any(axis=1).all() or max(each.lookback for each in self.formulas) > params.lookback:
             raise InputError(WEIGHTS_MISMATCH)
+        self._shares = abs(self.weights) / abs(self.weights).sum(axis=1, keepdims=True)
         self._inputs = [np.flatnonzero(row) for row in self.weights]  # of each seed
         self._combiners: list[Combiner] = [
             WeightedSum(row[inputs])
@@ -120,14 +122,15 @@ class Ranker:
 
     def _combine(self, inputs: np.ndarray) -> np.ndarray:
         """Return the mean and each seed's scores for one day's formulas × symbols."""
-        shares = abs(self.weights) / abs(self.weights).sum(axis=1, keepdims=True)
-        is_known = ~np.isnan(inputs)
-        columns = np.flatnonzero(is_known.any(axis=0))
+        columns = np.flatnonzero(~np.isnan(inputs).all(axis=0))
         scores = np.full((1 + len(self.seeds), inputs.shape[1]), np.nan)
-        if len(columns):
-            inputs = inputs.take(columns, axis=1)
-            own = [each.predict(inputs[used]) for each, used in zip(self._combiners, self._inputs, strict=True)]
-            coverage = (shares @ is_known.take(columns, axis=1)).round(9)
-            is_covered = np.vstack([coverage.mean(axis=0), coverage]) > 0.5
-            scores[:, columns] = np.where(is_covered, np.vstack([np.mean(own, axis=0), own]).round(9), np.nan)
+        for start in range(0, len(columns), _STOCKS_AT_ONCE):
+            some = columns[start : start + _STOCKS_AT_ONCE]
+            scores[:, some] = self._combine_stocks(inputs.take(some, axis=1))
         return scores
+
+    def _combine_stocks(self, inputs: np.ndarray) -> np.ndarray:
+        own = [each.predict(inputs[used]) for each, used in zip(self._combiners, self._inputs, strict=True)]
+        coverage = (self._shares @ ~np.isnan(inputs)).round(9)
+        is_covered = np.vstack([coverage.mean(axis=0), coverage]) > 0.5
+        return np.where(is_covered, np.vstack([np.mean(own, axis=0), own]).round(9), np.nan)

@@ -13,7 +13,7 @@ from .states import STEPS
 
 DECIMALS = 9  # of Q-values in trading; later digits depend on the machine and on the size of the batch
 _KERNELS, _STRIDES = (8, 4, 3), (4, 2, 1)
-_INPUTS_AT_ONCE = 50_000
+_INPUTS_AT_ONCE = 25_000
 
 
 class IstgNetwork(nn.Module):
@@ -45,12 +45,15 @@ class IstgNetwork(nn.Module):
         """Return the seeds' mean Q-values for one batch, rounded so that the batch's size cannot change them."""
         return self.q_values(inputs).mean(axis=0).round(DECIMALS)
 
-    def q_values(self, inputs: tuple[np.ndarray, ...]) -> np.ndarray:
-        """Return each seed's Q-values for one batch, which is computed in parts that fit the processor's cache."""
+    def q_values(self, inputs: tuple[np.ndarray, ...], actions: slice = slice(None)) -> np.ndarray:
+        """Return each seed's Q-values of some actions for one batch, in parts that fit the processor's cache."""
+        if isinstance(self.head, HoldingHead):  # it values each action by itself, so the others can be left out
+            frames, held, targets, masks = inputs
+            inputs, actions = (frames, held, targets[:, actions], masks[:, actions]), slice(None)
         size = max(_INPUTS_AT_ONCE // inputs[0][0].size, 1)
 
         def compute(start: int) -> np.ndarray:
             parts = (torch.from_numpy(each[start : start + size]).double() for each in inputs)
-            return self.forward(*(part.expand(self.seeds, *part.shape) for part in parts)).numpy()
+            return self.forward(*(part.expand(self.seeds, *part.shape) for part in parts)).numpy()[..., actions]
 
         return np.concatenate([compute(start) for start in range(0, len(inputs[0]), size)], axis=1)

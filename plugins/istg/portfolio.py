@@ -49,8 +49,8 @@ class Portfolio:
     ) -> Decision:
         """Return the decision for a bar on which a rebalance is due."""
         held = _held(market, account)
-        cooling = [market.column(symbol) for symbol in self._cooling(held, state) if symbol in market.symbols]
-        stocks.buyable[cooling] = False
+        if cooling := self._cooling(held, state):
+            stocks.buyable[[market.column(symbol) for symbol in cooling.keys() & market.symbols]] = False
         if not self._params.is_optimized:
             decision = self._hold_best(market, account, state, scores, stocks)
         else:
@@ -106,7 +106,7 @@ class Portfolio:
 
 
 def _held(market: MarketView, account: AccountView) -> set[str]:
-    return {market.symbols[column] for column in np.flatnonzero(account.quantities)}
+    return {market.symbols[column] for column in np.flatnonzero(account.quantities != 0).tolist()}
 
 
 def _closed_by(decision: Decision, market: MarketView, account: AccountView) -> set[str]:

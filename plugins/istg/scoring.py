@@ -10,7 +10,7 @@ from paperdesk.memory import release_memory
 from .env import TrainingData
 from .inputs import network_inputs
 from .network import DECIMALS, IstgNetwork
-from .states import BUYS, DEPTH, NO_TRADE, STEPS, AccountArrays, SingleStockPolicyState
+from .states import BUYS, DEPTH, NO_TRADE, AccountArrays, SingleStockPolicyState
 from .tradability import Tradability
 
 _MIN_PERIODS = 20
@@ -34,8 +34,8 @@ def score_stocks(network: IstgNetwork, recent: np.ndarray, stocks: Tradability, 
         idle.account_history[:] = idle.account_history[idle.arrays["page"]]
         states[:, DEPTH], states[:, BUYS] = params.span - 1, NO_TRADE
         inputs = network_inputs(params, recent, idle.account_history, states)
-        actions = np.arange(NO_TRADE, len(STEPS)) if params.sizing == "lots" else [NO_TRADE, -1]
-        alone = network.q_values(inputs)[..., actions]
+        # No trade comes first, and then each purchase of lots, or only that of the whole position.
+        alone = network.q_values(inputs, slice(NO_TRADE, None, 1 if params.sizing == "lots" else NO_TRADE))
         q_values = np.concatenate([alone.mean(axis=0)[None], alone]).round(DECIMALS)
         scores[:, columns] = q_values[..., 1:].max(axis=-1) - q_values[..., 0]
     return scores

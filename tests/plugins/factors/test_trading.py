@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from paperdesk.plugins.factors import ranker
 from paperdesk.plugins.factors.forward_ic import rank_ics
 from paperdesk.plugins.factors.params import FactorsParams
 
@@ -20,6 +21,7 @@ from paperdesk.market.tradability import tradable
 from paperdesk.portfolio.equal import target_quantities
 from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, run_live, save
+from tests.together import assert_together_as_alone
 
 from .markets import PLANTED, by_pandas, panel_from, stocks, wide
 
@@ -168,6 +170,13 @@ def test_a_stored_pool_keeps_its_scores_and_its_trades(cli):
     agent.prepare("cn", 86_400, tuple(result["positions"]))
     assert "raw_volume" in {name for formula in agent.ranker.formulas for name in formula.features}
     assert "raw_volume" not in "".join(agent.ranker.names)
+
+
+def test_a_pools_seeds_trade_together_as_each_does_alone(monkeypatch):
+    monkeypatch.setattr(ranker, "_STOCKS_AT_ONCE", 16)
+    panel = panel_from(stocks(0, 330, 30, strength=0.15, gaps=0.01))
+    first = np.datetime64(int(panel.clock["day"][-30]), "D").item()
+    assert_together_as_alone("factors", {"top": 5}, Model.load(STORED), panel, first)
 
 
 def test_an_account_from_before_the_builder_waits_for_its_next_month(cli):

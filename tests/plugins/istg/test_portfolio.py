@@ -1,5 +1,6 @@
 """ISTG's portfolios, with a small model that was trained and replayed before it had the portfolio builder."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
 from tests.planted import planted
+from tests.together import assert_together_as_alone
 
 STORED = Path(__file__).parent / "stored"
 UNLIMITED = dict.fromkeys(["top", "breadth", "buffer", "max_weight", "max_participation", "stop_loss", "take_profit"])
@@ -38,6 +40,18 @@ def holdings(result):
 def test_a_stored_model_makes_the_fills_that_it_made(panel):
     fills = replay(make_agent("istg", {}, Model.load(STORED)), panel, Terms(costs="none")).fills
     assert fills[["time", "symbol", "quantity"]].to_csv(index=False) == (STORED / "fills.csv").read_text()
+
+
+@BOTH_RULES
+def test_its_seeds_trade_together_as_each_does_alone(panel, portfolio):
+    model, generator = Model.load(STORED), np.random.default_rng(0)
+    tensors = {
+        name: np.concatenate([values, values * generator.uniform(0.5, 1.5, values.shape).astype(values.dtype)])
+        for name, values in model.tensors.items()
+    }
+    manifest = model.manifest.model_copy(update={"seeds": [0, 1]})
+    model = replace(model, manifest=manifest, tensors=tensors | {"scale": model.tensors["scale"]})
+    assert_together_as_alone("istg", UNLIMITED | {"portfolio": portfolio}, model, panel[:90])
 
 
 def test_the_builder_is_the_default_and_the_presets_keep_the_sources_rule():

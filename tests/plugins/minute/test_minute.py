@@ -24,6 +24,7 @@ from paperdesk.replay import replay
 from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.markets import bars_of, walks
 from tests.planted import Follower, drifts, log_return, planted
+from tests.together import assert_together_as_alone
 
 DATA = "--data data --market us"
 TRAIN = f"train minute {DATA} --to 2019-11-22 --out model --seeds 2"
@@ -117,6 +118,7 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
         result.performance.equity,
         result.performance.fills,
     )
+    assert_together_as_alone("minute", {}, model, panel[:2_200], pd.Timestamp(MINUTES[2_000], tz="UTC"))
 
 
 def test_it_is_all_in_by_day_and_flat_at_every_close(cli):
