@@ -16,7 +16,7 @@ from . import limits
 from .columns import extra_headings, find_columns
 from .containers import TOO_LARGE, open_text_bytes
 from .infer.csv_dialect import MAX_HEADER_LINE, CsvDialect, allow_huge_cells, find_dialect
-from .infer.values import TEXT, compute, is_filled
+from .infer.values import TEXT, is_filled, trimmed
 from .limits import require_within
 from .raw_cells import Cells, split_cells
 from .raw_table import FIELD, OTHER, SURPLUS, NeedsWholeFile, RawTable, Request
@@ -82,7 +82,7 @@ class TextReader:
             is_whole = is_whole or b"\0" in more  # in UTF-16, a byte like a line feed may be half of another letter
             # A short remainder stays with the lines before it, among which a footer can be told from a row.
             if not is_whole and len(more) == PIECE_BYTES and (end := held.rfind(b"\n") + 1):
-                yield self._recoded(bytes(held[:end])), False
+                yield self._recoded(bytes(memoryview(held)[:end])), False
                 del held[:end]
             held += more
         last = self._recoded(bytes(held))
@@ -176,11 +176,14 @@ class TextReader:
 
 def _symbol_frame(cells: Cells, lines: pd.Index, symbol: str, positions: dict[str, int]) -> pd.DataFrame:
     # In Arrow, since pandas takes longer for each call than for the few rows that a growing file gains.
-    columns = {name: compute("utf8_trim_whitespace", cells[at]) for name, at in positions.items()}
+    columns = {name: trimmed(cells[at]) for name, at in positions.items()}
     # Beside other symbols, one that has no bar at some time leaves all its cells empty but the shared time.
     shared = ("date", "time") if symbol else ()
     names = [name for name in positions if name not in shared and not name.startswith((FIELD, OTHER))]
-    filled = np.logical_or.reduce([is_filled(columns[name]) for name in names])
+    filled = np.zeros(len(lines), bool)
+    for name in names:
+        if not filled.all():
+            filled |= is_filled(columns[name])
     frame = pd.DataFrame({name: pd.array(text, TEXT) for name, text in columns.items()}, lines, copy=False)
     frame = frame if filled.all() else frame.loc[filled]
     return frame.assign(symbol=symbol) if symbol else frame

@@ -91,8 +91,10 @@ def sorted_distinct(times: np.ndarray) -> np.ndarray:
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:
-    """Return the index at which each run of equal whole numbers begins."""
-    return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+    """Return the index at which each run of equal values begins."""
+    is_start = np.ones(len(values), bool)
+    is_start[1:] = values[1:] != values[:-1]
+    return np.flatnonzero(is_start)
 
 
 def interval_of(labels: np.ndarray) -> int:

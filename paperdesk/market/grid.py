@@ -93,8 +93,12 @@ def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
 
 def _factorize(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each time's index among the distinct times, and the distinct times, so that each is looked up once."""
-    if (times[1:] > times[:-1]).all():  # as for one symbol's bars: all are distinct, so skip the hashing
-        return np.arange(len(times)), times
+    # One symbol's times need no hashing, nor do those of several symbols that each have the same in turn.
+    restarts = np.flatnonzero(times[1:] <= times[:-1]) + 1
+    own = times[: restarts[0]] if len(restarts) else times
+    symbols = len(restarts) + 1
+    if symbols * len(own) == len(times) and (times.reshape(symbols, len(own)) == own).all():
+        return np.tile(np.arange(len(own)), symbols), own
     encoded = pa.array(times).dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary.to_numpy()
 

@@ -6,9 +6,10 @@ from random import Random
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from paperdesk.files.infer.values import TEXT, distinct
+from paperdesk.files.infer.values import TEXT, distinct, trimmed
 from paperdesk.files.raw_cells import split_cells
 
 
@@ -37,3 +38,9 @@ def test_distinct_values_of_a_long_sorted_column(order, repeats_last):
     codes, values = distinct(pd.Series(texts, dtype=TEXT))
     assert np.array(values.dropna().tolist())[codes].tolist() == texts
     assert values.count() == 3_000
+
+
+@pytest.mark.parametrize("space", ["", " ", "\t", "\u00a0", "\u3000"])
+def test_any_kind_of_space_is_trimmed(space):
+    text = pa.chunked_array([["1.5"], [], [""], [f"{space}2{space}"]], pa.large_string())
+    assert trimmed(text).to_pylist() == ["1.5", "", "2"]

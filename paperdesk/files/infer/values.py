@@ -44,6 +44,14 @@ def is_filled(text: pa.ChunkedArray) -> np.ndarray:
     return compute("binary_length", text).to_numpy() != 0
 
 
+def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return text without the spaces around each value. A column of plain numbers has none, and is not copied."""
+    # As signed numbers, the bytes of every kind of space are at most 32.
+    contents = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in text.chunks)
+    may_have_spaces = any(content.min(initial=127) <= 32 for content in contents)
+    return compute("utf8_trim_whitespace", text) if may_have_spaces else text
+
+
 def as_text(column: pd.Series) -> pd.Series:
     """Return a column of any type as text, with "" for each missing value."""
     if column.dtype == TEXT:
