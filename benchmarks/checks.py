@@ -8,17 +8,14 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from paperdesk.market import build
+from paperdesk.market import build, groups
+from paperdesk.market.checks.actions import ActionFindings
+from paperdesk.market.checks.sessions import SessionCheck
 
 from .harness import best_times, finish, random_walks, report
 
 STOCKS, DAYS = 4_000, 2_500
-NO_CHECKS = {
-    "check_listings": lambda dataset, _: (dataset, []),
-    "check_volumes": lambda table, _: (table, []),
-    "check_actions": lambda *_: [],
-    "check_sessions": lambda *_: [],
-}
+NO_CHECKS = {"check_volumes": lambda table, _: (table, []), "check_actions": lambda *_: ActionFindings()}
 
 
 def write_market(folder: Path) -> Path:
@@ -42,7 +39,11 @@ def main(dataset: Path) -> None:
         return build.load_panel(dataset, "cn").bars.shape
 
     def unchecked() -> None:
-        with patch.multiple(build, **NO_CHECKS):
+        with (
+            patch.multiple(groups, **NO_CHECKS),
+            patch.object(build, "check_listings", lambda dataset, _: (dataset, [])),
+            patch.object(SessionCheck, "apply", lambda *_: np.zeros(0, int)),
+        ):
             checked()
 
     days, stocks = checked()

@@ -258,7 +258,7 @@ class LearningAgent(Agent):
 
     @classmethod
     def training_history(cls, params: Any) -> int:
-        """Return how many bars `train` needs before its first row. The daemon loads no more than it must."""
+        """Return how many bars `train` needs before its first row. Earlier ones may not be loaded."""
         return 512
 
     @classmethod

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,7 @@ from .evaluation.folds import EvalOptions
 from .evaluation.per_symbol import PerSymbolResult, run_per_symbol
 from .evaluation.retrain_policy import RetrainPolicy
 from .evaluation.run_summary import RunSummary
+from .evaluation.spans import replay_span, training_span
 from .evaluation.trial_log import TrialLog
 from .evaluation.weights_agent import WeightsAgent
 from .history import History
@@ -30,10 +33,12 @@ from .learning.training import CURVES, DEFAULT_SEEDS, Progress, Training, train_
 from .loading import make_agent, require_market, resolve_trainable, short_name, with_benchmark
 from .market.panel import Panel
 from .market.sizes import SIZE_FIELDS
+from .market.span import WHOLE, Span
 from .market.venues import VENUES
 from .metrics.edge import yearly_attribution
 from .metrics.factor_returns import factor_returns
 from .settings import Ranges, validated
+from .step import bars_kept
 
 if TYPE_CHECKING:
     from .evaluation.results import Evaluation
@@ -89,11 +94,13 @@ def train(
     require_market(agent, checked_history(history).market)
     folder = Path(out) if out else None
     name, agent_cls, settings = resolve_trainable(agent, params or {})
-    panel = _panel(history, DataNeeds.to_train(agent_cls, settings))
-    rows = panel.rows(as_day(first), as_day(last))
+    span = training_span(agent_cls, settings, as_day(first), as_day(last))
+    panel, owns_bars = history.training_panel(DataNeeds.to_train(agent_cls, settings), span)
+    require_known_rules(panel.market, panel.securities)
+    rows = panel.rows(span.first, span.last)
     training = Training(
         name, panel[: rows.stop], rows.start, as_day(validate_from), checked_terms(terms), _seeds(seed, seeds), device,
-        deadline, folder, progress, resumes=not overwrite, adjusts=adjust, owns_bars=bool(history.training_span),
+        deadline, folder, progress, resumes=not overwrite, adjusts=adjust, owns_bars=owns_bars,
     )  # fmt: skip
     with agent_errors(name):
         model = train_into(folder, agent_cls, settings, training)
@@ -125,14 +132,15 @@ def replay(
     history = checked_history(history).at_interval(interval)
     agent = _as_agent(agent, history, terms, with_sizes=bool(benchmark))
     compared = choose_benchmark(history, benchmark)
-    name, instance = _name_and_agent(agent, with_benchmark(agent, params or {}, compared.choice, bool(model)), model)
+    span = as_day(first), as_day(last)
+    params = with_benchmark(agent, params or {}, compared.choice, bool(model))
+    name, instance, loaded = _agent_and_span(agent, params, model, *span)
     needs = DataNeeds.to_trade(instance)
     # Sizes take memory, so they are read only to explain the excess over a benchmark that the user chose.
-    sized = _panel(history, needs.with_optional(SIZE_FIELDS) if benchmark else needs)
+    sized = _panel(history, needs.with_optional(SIZE_FIELDS) if benchmark else needs, loaded)
     declared = {*needs.fields, *needs.optional_fields}
     panel = replace(sized, fields={name: values for name, values in sized.fields.items() if name in declared})
     terms = checked_terms(terms)
-    span = as_day(first), as_day(last)
     backtest = run_backtest(name, instance, panel, compared, terms, *span, progress)
     rows = panel.rows(*span)
     factors = factor_returns(panel[: rows.stop], terms, [rows.start])
@@ -162,9 +170,11 @@ def replay_each(
     terms: Terms | None = None,
 ) -> PerSymbolResult:
     """Backtest an agent on each symbol alone, in an account of its own, beside holding that symbol."""
-    name, instance = _name_and_agent(_as_agent(agent, history, terms), params, model)
-    panel = _panel(history, DataNeeds.to_trade(instance))
-    return run_per_symbol(name, instance, panel, checked_terms(terms), as_day(first), as_day(last))
+    span = as_day(first), as_day(last)
+    name, instance, loaded = _agent_and_span(_as_agent(agent, history, terms), params, model, *span)
+    # Its `prepare` may refuse all the symbols together, and the history that counts here is the one before that.
+    panel = _panel(history, DataNeeds.to_trade(instance), loaded._replace(warm_up=lambda _: bars_kept(instance)))
+    return run_per_symbol(name, instance, panel, checked_terms(terms), *span)
 
 
 def evaluate(
@@ -193,7 +203,7 @@ def evaluate(
         raise InputError(f"train_days = {train_days}. Give 1 or more.")
     policy = validated(RetrainPolicy, {"policy": retrain} if isinstance(retrain, str) else retrain or {}, "--retrain")
     eval_options = replace(options_of(first, last, **options), retrain=policy, train_days=train_days)
-    panel = _panel(history, spec.needs.with_optional(SIZE_FIELDS))
+    panel = _panel(history, spec.needs.with_optional(SIZE_FIELDS), Span(last=eval_options.last))
     return walk_forward.evaluate(replace(spec, symbols=panel.symbols), panel, eval_options, compared)
 
 
@@ -220,7 +230,8 @@ def tune(
     eval_options = options_of(first, last, **options)
     if trials < 1:
         raise InputError(f"trials = {trials}. Give 1 or more.")
-    panel = _panel(history, SearchSpace(spec, ranges or {}).needs.with_optional(SIZE_FIELDS))
+    needs = SearchSpace(spec, ranges or {}).needs.with_optional(SIZE_FIELDS)
+    panel = _panel(history, needs, Span(last=eval_options.last))
     spec = replace(spec, symbols=panel.symbols)
     return tuning.tune(spec, panel, eval_options, SearchSpace(spec, ranges or {}), trials, Path(out) if out else None)
 
@@ -264,9 +275,14 @@ def _as_agent(agent: Strategy, history: History, terms: Terms | None, with_sizes
     return WeightsAgent.for_table(agent, panel, checked_terms(terms))
 
 
-def _name_and_agent(agent: AgentLike, params: Params, model: Model | Path | str | None) -> tuple[str, Agent]:
+def _agent_and_span(
+    agent: AgentLike, params: Params, model: Model | Path | str | None, first: date | None, last: date | None
+) -> tuple[str, Agent, Span]:
+    """Return an agent's name, an instance of it, and the span that its replay must load."""
     name = agent if isinstance(agent, str) else short_name(agent)
-    return name, make_agent(agent, params or {}, as_model(model))
+    make = partial(make_agent, agent, params or {}, as_model(model))
+    instance = make()
+    return name, instance, replay_span(name, instance, make, first, last)
 
 
 def as_model(model: Model | Path | str | None) -> Model | None:
@@ -279,8 +295,8 @@ def checked_history(history: History) -> History:
     return history
 
 
-def _panel(history: History, needs: DataNeeds) -> Panel:
-    panel = checked_history(history).panel(*needs)
+def _panel(history: History, needs: DataNeeds, span: Span = WHOLE) -> Panel:
+    panel = checked_history(history).panel(*needs, span)
     require_known_rules(panel.market, panel.securities)
     return panel
 

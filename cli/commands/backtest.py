@@ -1,7 +1,6 @@
 """`replay`, `train`, `evaluate` and `tune`, which run an agent over historical data."""
 
 import json
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -122,7 +121,6 @@ def train(
     from ..views.backtest import render_model
 
     history = api.load(data, market, parse_symbols(symbols), universe, interval=interval)
-    history = replace(history, training_span=(start, end))
     with prints_to_stderr(), progress_bar("Training") as progress:
         model = api.train(agent, history, start, end, out=out, budget=seconds_left(), progress=progress, **options)
     print_data_notes(history)

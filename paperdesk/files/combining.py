@@ -6,10 +6,12 @@ import pandas as pd
 from ..market.bars import local_times
 from ..market.times import DAY
 from ..market.venues import VENUES, Market
+from ..memory import release_memory
 
 _MERGED_BY = {"open": "first", "high": "max", "low": "min", "pre_close": "first"}  # any other column keeps its last
 _SUMMED = ("volume", "amount", "tick_volume")
 _SAME_PRICE = 0.002  # relative difference
+_MANY_ROWS = 500_000  # with fewer, giving memory back takes more time than it is worth
 
 
 def merge_bars(bars: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -58,3 +60,26 @@ def on_the_same_scale(new: pd.DataFrame, old: pd.DataFrame, action_dates: np.nda
             stored, fetched = both.to_numpy()[-1]
             new = new.assign(**{name: new[name] / fetched * stored})
     return new
+
+
+def concatenate_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Return the rows of all the frames as one, numbered anew. A numeric column that a frame lacks is NaN in its rows.
+
+    The list is emptied and the columns are joined in turn, so that only one of them is ever held twice.
+    """
+    if len(frames) == 1:
+        return frames.pop().reset_index(drop=True)
+    is_large = sum(map(len, frames)) > _MANY_ROWS
+    names = dict.fromkeys(name for frame in frames for name in frame.columns)
+    parts = {name: [_column_of(frame, name) for frame in frames] for name in names}
+    frames.clear()
+    columns = {}
+    for name in names:
+        columns[name] = pd.concat(parts.pop(name), ignore_index=True)
+        if is_large:
+            release_memory()
+    return pd.DataFrame(columns, copy=False)
+
+
+def _column_of(frame: pd.DataFrame, name: str) -> pd.Series:
+    return frame.loc[:, name] if name in frame else pd.Series(np.nan, pd.RangeIndex(len(frame)))

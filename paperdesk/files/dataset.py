@@ -16,6 +16,7 @@ from ..market.venues import Market
 from .action_columns import combined_actions
 from .bar_blocks import EARLIEST, LATEST
 from .changes import FileState, state_of
+from .combining import concatenate_frames
 from .dataset_layout import ACTION_TABLES, find_files, read_members, read_side_table
 from .extent import Extent
 from .fetched_layout import read_fetched, read_index
@@ -24,7 +25,7 @@ from .folders import PriceFacts, read_price_files
 from .infer.hints import Assumed, Guessed, Hints
 from .news import news_within, read_news
 from .price_cache import PriceCache
-from .price_file import PriceFile
+from .price_file import take_bars
 from .suffixes import stem_of
 
 _GUESSES = {
@@ -127,7 +128,7 @@ class DatasetReader:
         else:
             files = read_price_files(path, price_paths, market, wanted, self._hints, self._fields)
         facts = PriceFacts.of(files, {file.path for file in files if len(file.bars)})
-        bars = _joined_bars(files, self._choose_symbols(facts, wanted))
+        bars = _joined_bars(take_bars(files), self._choose_symbols(facts, wanted))
         times = sorted_distinct(np.concatenate([file.times for file in files]))
         return self._with_tables(Dataset(bars, times, members=members), facts, table_paths, since, until)
 
@@ -208,6 +209,11 @@ class DatasetReader:
         return self._tables[path][2]
 
 
-def _joined_bars(files: Sequence[PriceFile], symbols: list[str]) -> pd.DataFrame:
-    frames = [file.bars.assign(symbol=file.bars["symbol"].cat.set_categories(symbols)) for file in files]
-    return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+def _joined_bars(frames: list[pd.DataFrame], symbols: list[str]) -> pd.DataFrame:
+    """Return the files' bars as one table with these symbols. The list is emptied."""
+    categories = pd.Index(symbols)
+    frames[:] = [
+        frame.assign(symbol=frame["symbol"].cat.set_categories(categories))
+        for frame in list(filter(len, frames)) or frames
+    ]
+    return concatenate_frames(frames)

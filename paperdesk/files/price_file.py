@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..market.bars import sorted_distinct
-from .combining import merge_bars
+from .combining import concatenate_frames, merge_bars
 from .infer.hints import Assumed
 from .price_checks import is_repeated_bar
 from .tables import Schema
@@ -52,11 +52,19 @@ class PriceFile:
 def joined(pieces: Iterable[PriceFile]) -> PriceFile:
     """Return the pieces of a price file as one."""
     pieces = list(pieces)
-    file = pieces[-1]
     if len(pieces) > 1:
-        bars = pd.concat([piece.bars for piece in pieces], ignore_index=True)
-        file = replace(file, bars=bars, times=sorted_distinct(np.concatenate([piece.times for piece in pieces])))
+        times = sorted_distinct(np.concatenate([piece.times for piece in pieces]))
+        bars = concatenate_frames(take_bars(pieces))
+        pieces = [replace(pieces[-1], bars=bars, times=times)]
+    [file] = pieces
     return replace(file, bars=with_auctions_merged(file.bars)) if STAMP in file.bars else file
+
+
+def take_bars(files: list[PriceFile]) -> list[pd.DataFrame]:
+    """Return each file's bars, and leave the files in the list without them, so that their memory can be freed."""
+    frames, no_bars = [file.bars for file in files], pd.DataFrame()
+    files[:] = [replace(file, bars=no_bars) for file in files]
+    return frames
 
 
 def with_auctions_merged(bars: pd.DataFrame) -> pd.DataFrame:

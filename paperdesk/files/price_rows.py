@@ -119,6 +119,7 @@ class RowReader:
         self._row_faults = FaultCounts()
         self._row_counts = np.zeros(0, int)  # of usable rows, by the symbol's code
         self._merged: dict[int, int] = {}
+        self._chosen_rows: list[np.ndarray] = []  # a mask for each surveyed piece
         self._is_alone = True  # the file has one piece
         self._parsed: Datetimes | None = None  # the times of the next piece, if they have been read already
 
@@ -160,6 +161,11 @@ class RowReader:
         self._mark = decimal_mark(first, _NUMBERS)  # from all rows, whichever symbols are chosen
         if "volume" in first.frame and "amount" not in first.frame:
             self.amount_candidates = list(first.others)
+
+    def take_chosen_rows(self) -> np.ndarray | None:
+        """Return a mask of the surveyed rows that have a chosen symbol, and forget it. It is None if all are chosen."""
+        masks, self._chosen_rows = self._chosen_rows, []
+        return np.concatenate(masks) if masks else None
 
     def admit(self, table: RawTable) -> None:
         """Prepare for rows that were appended after the survey. Raise NeedsWholeFile if they may change its result."""
@@ -208,7 +214,10 @@ class RowReader:
 
     def _collect_symbols(self, table: RawTable) -> np.ndarray:
         """Note a piece's symbols, and return a mask of the rows that are usable if their times are."""
-        return self.symbols.collect(table) & ~shifted_rows(table)
+        has_symbol = self.symbols.collect(table)
+        if self._chosen is not None:
+            self._chosen_rows.append(self.symbols.rows_of(table, self._chosen))
+        return has_symbol & ~shifted_rows(table)
 
     def _number_symbols(self) -> None:
         self.symbols.number()

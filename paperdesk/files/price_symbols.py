@@ -52,6 +52,11 @@ class SymbolReader:
             self.assumed = {"symbol": Assumed(symbol, "from the file's name")}
         return np.array([bool(self._symbols[name]) for name in names])[codes]
 
+    def rows_of(self, table: RawTable, symbols: set[str]) -> np.ndarray:
+        """Return a mask of the rows that have one of these symbols, in a piece that has been collected."""
+        codes, names = self._names(table)
+        return np.array([self._symbols[name] in symbols for name in names])[codes]
+
     def number(self) -> None:
         """Give a code to each symbol that has been collected since the last call."""
         if len(self._symbols) > len(self._positions):

@@ -15,6 +15,7 @@ import pandas as pd
 from ..errors import InputError, join_names
 from ..market.symbols import symbols_in_names
 from ..market.venues import Market
+from . import raw_arrow
 from .action_columns import unread_actions
 from .columns import ALL_FIELDS
 from .imported_layout import read_metadata
@@ -68,8 +69,6 @@ class PriceReader:
         """Yield the file in pieces, up to `size` bytes if it is text. With `on_disk`, few are in memory at once."""
         # Only all the rows together show which of a repeated hour a row is in, or which columns hold numbers.
         is_whole = bool(self._hints.zone) or self._fields == ALL_FIELDS
-        # Parquet is read faster in one piece, which takes less memory than its panel will.
-        is_whole = is_whole or (not on_disk and self._path.suffix.lower() in PARQUET_SUFFIXES)
         try:
             pieces, times = self._read(on_disk, size, is_whole)
         except NeedsWholeFile:
@@ -100,13 +99,16 @@ class PriceReader:
         """Return each piece's bars in shares and its times, having inferred and checked all that concerns the file."""
         self._raw = RawReader(request_for(self._path, PRICE_FILE, self._hints, self._fields), size, not on_disk)
         self._rows = RowReader(self._market, self._chosen, self._named, self._fields)
-        kept = deque[RawTable](maxlen=2 if on_disk else None)
-        self._rows.survey(_tapped(self._tables(is_whole), kept.append))
+        # The survey reads the values of the first piece alone, and Parquet can leave out the others.
+        reads_twice = on_disk or self._path.suffix.lower() in PARQUET_SUFFIXES
+        kept = deque[RawTable](maxlen=2 if reads_twice else None)
+        self._rows.survey(_tapped(self._tables(is_whole, np.ones(raw_arrow.PIECE_ROWS, bool)), kept.append))
         heading = replace(kept[0], frame=pd.DataFrame(columns=kept[0].frame.columns))
-        if on_disk and len(kept) > 1:  # reading them again costs less than keeping them
+        if reads_twice and len(kept) > 1:
             kept.clear()
         pieces, times = FrameList(on_disk), FrameList(on_disk)
-        for table in (kept.popleft() for _ in range(len(kept))) if kept else self._tables(is_whole):
+        needed = self._rows.take_chosen_rows()
+        for table in (kept.popleft() for _ in range(len(kept))) if kept else self._tables(is_whole, needed):
             bars, own_times = self._rows.read(table)
             pieces.append(bars)
             times.append(pd.DataFrame({"time": own_times}))
@@ -114,8 +116,8 @@ class PriceReader:
         self._infer(heading, pieces)
         return pieces, times
 
-    def _tables(self, is_whole: bool) -> Iterator[RawTable]:
-        for number, piece in enumerate(self._raw.pieces(is_whole)):
+    def _tables(self, is_whole: bool, needed: np.ndarray | None) -> Iterator[RawTable]:
+        for number, piece in enumerate(self._raw.pieces(is_whole, needed)):
             if number:
                 self._layout.confirm(piece)
             else:

@@ -3,24 +3,30 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ..threads import thread_count
 from . import limits
 from .columns import extra_headings, find_columns
 from .limits import require_within
-from .raw_table import RawTable, Request
+from .raw_table import OTHER, RawTable, Request
 from .suffixes import PARQUET_SUFFIXES
 
 PIECE_ROWS = 250_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _BUFFER_BYTES = 1 << 20  # without a buffer, a column's whole row group is read at once
+_KEYS = "symbol", "date", "time", "split"  # with the unrecognised columns, these show what a row is
 
 
-def arrow_pieces(request: Request, is_whole: bool) -> Iterator[RawTable]:
-    """Yield a file's rows in pieces, or all in one. There is at least one piece."""
+def arrow_pieces(request: Request, is_whole: bool, needed: np.ndarray | None = None) -> Iterator[RawTable]:
+    """Yield a file's rows in pieces, or all in one. There is at least one piece.
+
+    `needed` is a mask of the rows whose values will be read. The others, and any past its end, may have only keys.
+    """
     path, hints = request.path, request.hints
     is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
     schema = pq.read_schema(path) if is_parquet else _feather_schema(path)
@@ -31,9 +37,14 @@ def arrow_pieces(request: Request, is_whole: bool) -> Iterator[RawTable]:
     headings = {name: header[at] for name, at in (found | others | request.field_positions(named, found)).items()}
     labels = {name: header[at] for name, at in others.items()}
     extras = tuple(extra_headings(named, found.values()))
-    read = _parquet_tables if is_parquet else _feather_tables
+    read = list(dict.fromkeys(headings.values()))
+    if is_parquet:
+        keys = list(dict.fromkeys(headings[name] for name in headings if name in _KEYS or name.startswith(OTHER)))
+        tables = _parquet_tables(path, schema, read, is_whole, keys, needed if keys else None)
+    else:
+        tables = _feather_tables(path, schema, read, is_whole)
     rows = text_bytes = 0
-    for table in read(path, schema, list(dict.fromkeys(headings.values())), is_whole):
+    for table in tables:
         table.validate(full=True)
         text_bytes += sum(map(_text_bytes, table.columns))
         require_within(path, text_bytes, limits.MAX_TEXT_BYTES, "bytes of text once unpacked")
@@ -42,7 +53,9 @@ def arrow_pieces(request: Request, is_whole: bool) -> Iterator[RawTable]:
         yield RawTable(path, frame, header, None, hints, labels, extras)
 
 
-def _parquet_tables(path: Path, schema: pa.Schema, headings: Sequence[str], is_whole: bool) -> Iterator[pa.Table]:
+def _parquet_tables(
+    path: Path, schema: pa.Schema, headings: list[str], is_whole: bool, keys: list[str], needed: np.ndarray | None
+) -> Iterator[pa.Table]:
     """Yield columns of a Parquet file, unless they would unpack past the limits, as a few kilobytes can."""
     # As a dictionary, text costs one string per symbol rather than one per row.
     repetitive = [column.name for column in schema if column.type in _TEXT_TYPES]
@@ -54,9 +67,46 @@ def _parquet_tables(path: Path, schema: pa.Schema, headings: Sequence[str], is_w
         size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
         require_within(path, size, limits.MAX_UNPACKED_BYTES, "bytes once unpacked")
         if is_whole or metadata.num_rows <= PIECE_ROWS or not headings:
-            yield file.read(list(headings))
+            yield file.read(headings)
         else:
-            yield from _in_pieces(file.iter_batches(PIECE_ROWS, columns=list(headings), use_threads=False))
+            yield from _in_pieces(_parquet_batches(file, headings, keys, needed))
+
+
+def _parquet_batches(
+    file: pq.ParquetFile, headings: list[str], keys: list[str], needed: np.ndarray | None
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows in batches. After the last `needed` row of a row group, all columns but the `keys` are null."""
+    types = {heading: file.schema_arrow.field(heading).type for heading in headings}
+
+    def batches(groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for batch in file.iter_batches(PIECE_ROWS, groups, columns, use_threads=thread_count() > 1):
+            arrays = [batch[name] if name in columns else pa.nulls(len(batch), types[name]) for name in headings]
+            yield pa.RecordBatch.from_arrays(arrays, headings)
+
+    for groups, rows in _row_groups(file.metadata):
+        done = rows.start
+        with_values = batches(groups, headings)
+        while done < rows.stop and (needed is None or needed[done : rows.stop].any()):
+            if (batch := next(with_values, None)) is None:
+                raise ValueError("it has fewer rows than it states")
+            done += len(batch)
+            yield batch
+        start = rows.start
+        for batch in batches(groups, keys) if done < rows.stop else ():
+            if start + len(batch) > done:
+                yield batch.slice(max(done - start, 0))
+            start += len(batch)
+
+
+def _row_groups(metadata: pq.FileMetaData) -> Iterator[tuple[list[int], range]]:
+    """Yield the numbers of consecutive row groups that make a piece or more, and their rows."""
+    groups, start, stop = [], 0, 0
+    for group in range(metadata.num_row_groups):
+        groups.append(group)
+        stop += metadata.row_group(group).num_rows
+        if stop - start >= PIECE_ROWS or group == metadata.num_row_groups - 1:
+            yield groups, range(start, stop)
+            groups, start = [], stop
 
 
 def _feather_tables(path: Path, schema: pa.Schema, headings: Sequence[str], is_whole: bool) -> Iterator[pa.Table]:

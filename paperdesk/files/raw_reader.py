@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from ..errors import InputError
 from .containers import UNPACKING_ERRORS
 from .raw_arrow import arrow_pieces
@@ -23,15 +25,18 @@ class RawReader:
         self._request, self._size, self._has_limits = request, size, has_limits
         self._text: TextReader | None = None
 
-    def pieces(self, is_whole: bool) -> Iterator[RawTable]:
-        """Yield the rows from the first on, in pieces or all in one. There is at least one piece."""
+    def pieces(self, is_whole: bool, needed: np.ndarray | None = None) -> Iterator[RawTable]:
+        """Yield the rows from the first on, in pieces or all in one. There is at least one piece.
+
+        `needed` is as in `arrow_pieces`.
+        """
         path = self._request.path
         with faults_of(path):
             size = self._size or path.stat().st_size
             if not size:
                 raise InputError(f"{path} is empty. Save it again, with a header and rows.")
             if path.suffix.lower() in PARQUET_SUFFIXES + FEATHER_SUFFIXES:
-                yield from arrow_pieces(self._request, is_whole)
+                yield from arrow_pieces(self._request, is_whole, needed)
             else:
                 self._text = TextReader(self._request, size, self._has_limits)
                 yield from self._text.pieces(is_whole)

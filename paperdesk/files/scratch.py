@@ -4,7 +4,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from ..errors import InputError
 
 _ON_DISK = "/var/tmp"  # /tmp is often held in memory
+_BUFFER_BYTES = 1 << 25  # only the part that is filled takes memory
 
 
 class DiskFull(InputError):
@@ -66,26 +67,41 @@ class FrameList:
     def __init__(self, on_disk: bool) -> None:
         self._on_disk = on_disk
         self._scratch: ScratchFile | None = None
+        self._free: dict[Hashable, np.ndarray] = {}  # the unused end of each column's newest buffer
         self._frames: list[Callable[[], pd.DataFrame]] = []
 
     def append(self, frame: pd.DataFrame) -> None:
-        if not (self._on_disk and self._frames):
+        if not self._frames:
             self._frames.append(lambda: frame)
             return
-        scratch = self._scratch = self._scratch or ScratchFile()
         stored = {}
         for name, column in frame.items():
             values = (column.cat.codes if column.dtype == "category" else column).to_numpy()
-            stored[name] = scratch.write([values]), values.dtype, column.dtype
+            read = self._keep_on_disk(values) if self._on_disk else self._keep_in_memory(name, values)
+            stored[name] = read, values.dtype, column.dtype
 
         def load() -> pd.DataFrame:
             columns: dict = {}
-            for name, (place, plain, dtype) in stored.items():
-                values = scratch.view(place).view(plain).copy()  # a view would keep a file descriptor open
+            for name, (read, plain, dtype) in stored.items():
+                values = read().view(plain)
                 columns[name] = pd.Categorical.from_codes(values, dtype=dtype) if dtype == "category" else values
             return pd.DataFrame(columns, copy=False)
 
         self._frames.append(load)
+
+    def _keep_on_disk(self, values: np.ndarray) -> Callable[[], np.ndarray]:
+        scratch = self._scratch = self._scratch or ScratchFile()
+        place = scratch.write([values])
+        return lambda: scratch.view(place).copy()  # a view would keep a file descriptor open
+
+    def _keep_in_memory(self, name: Hashable, values: np.ndarray) -> Callable[[], np.ndarray]:
+        """Copy values into a large buffer, whose pages the system supplies far faster than those of small arrays."""
+        free = self._free.get(name)
+        if free is None or free.dtype != values.dtype or len(free) < len(values):
+            free = np.empty(max(len(values), _BUFFER_BYTES // values.itemsize), values.dtype)
+        kept, self._free[name] = free[: len(values)], free[len(values) :]
+        kept[:] = values
+        return lambda: kept
 
     def transform(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> None:
         """Have a function applied to each frame whenever it is read from now on."""

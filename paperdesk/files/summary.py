@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from ..errors import InputError, SymbolError
-from ..market.build import build_panel
+from ..market.build import PanelBuilder, build_panel
 from ..market.calendar import calendar_of
 from ..market.panel import Panel
 from ..market.point_in_time import freshness
@@ -29,28 +30,48 @@ _MAX_REFUSALS = 10  # each takes another pass over its part of the bars
 def describe_dataset(path: Path, market: Market, symbols: Sequence[str], hints: Hints) -> dict[str, Any]:
     """Return a dict of a dataset's interval, symbols, row count, first and last bars, defects and assumptions."""
     dataset = read_dataset(path, market, symbols, news=True, hints=hints)
-    panel = build_panel(dataset, market, news=True)
+    builder, dataset = PanelBuilder(dataset, market, owns_bars=True), replace(dataset, bars=pd.DataFrame())
+    _, interval, names, clock = builder.outline
+    news = builder.extras(range(len(clock)), (), True, (), ()).news
+    tallies: list[_Tally] = []
+    panel = builder.build(range(1), inspect=lambda group: tallies.append(_Tally.of(group)))
     fields_path = find_files(path, news=False)[1].get("fields")
     table_headings = read_fields_table(fields_path, market, ()).headings if fields_path else ()
     last_close = 0
     if dataset.series is not None:
-        last_close = calendar_of(panel.market).closes(panel.clock["time"][-1:], panel.interval).item()
-    priced = np.flatnonzero(np.isfinite(panel.bars["close"]))
+        last_close = calendar_of(market).closes(clock["time"][-1:], interval).item()
+    ends = sorted(
+        (bar for tally in tallies for bar in tally.ends), key=lambda bar: (bar["time"], panel.columns[bar["symbol"]])
+    )
     return {
-        "interval": interval_name(panel.interval),
-        "rows": len(priced),
-        "symbols": list(panel.symbols),
-        "first": _bar(panel, priced[0]) if len(priced) else None,
-        "last": _bar(panel, priced[-1]) if len(priced) else None,
-        "actions": int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum()),
+        "interval": interval_name(interval),
+        "rows": sum(tally.rows for tally in tallies),
+        "symbols": list(names),
+        "first": ends[0] if ends else None,
+        "last": ends[-1] if ends else None,
+        "actions": sum(tally.actions for tally in tallies),
         "assumed": _as_dicts(dataset.assumed),
         "series": freshness(dataset.series, last_close),
         "fields": [*dataset.extra_headings, *table_headings],
         "defects": list(panel.defects),
         "inconsistencies": list(panel.inconsistencies),
-        "news": sum(map(len, panel.news.rows)) if panel.news else 0,
-        "skipped_news": panel.news.skipped if panel.news else {},
+        "news": sum(map(len, news.rows)) if news else 0,
+        "skipped_news": news.skipped if news else {},
     }
+
+
+class _Tally(NamedTuple):
+    """The numbers of bars and of actions that some symbols have, and their first and last bar, if they have any."""
+
+    rows: int
+    actions: int
+    ends: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, panel: Panel) -> Self:
+        priced = np.flatnonzero(np.isfinite(panel.bars["close"]))
+        actions = int(((panel.bars["split"] != 1) | (panel.bars["dividend"] != 0)).sum())
+        return cls(len(priced), actions, [_bar(panel, cell) for cell in (*priced[:1], *priced[-1:])])
 
 
 def import_and_check(

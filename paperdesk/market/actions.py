@@ -11,15 +11,16 @@ from .grid import Grid
 from .times import DAY
 
 REPEAT_DAYS = 5  # two sources may date one action this far apart
+# A listed action in its cell. A dividend `is_late` if it reached a feed late, and was dated after its ex-date.
+_ACTION = np.dtype(
+    [("row", "i8"), ("column", "i8"), ("split", "f8"), ("dividend", "f8"), ("pay_day", "i8"), ("is_late", "?")]
+)
 
 
-def place_actions(bars: np.ndarray, grid: Grid, actions: pd.DataFrame | None) -> np.ndarray:
-    """Put each listed corporate action on the first bar on or after its ex-date.
-
-    Return each action's row and column, omitting dividends that reached a feed late and were dated after their ex-date.
-    """
+def locate_actions(grid: Grid, actions: pd.DataFrame | None) -> np.ndarray:
+    """Return a record for each listed corporate action, with the first of the grid's bars on or after its ex-date."""
     if actions is None:
-        return np.empty((0, 2), int)
+        return np.empty(0, _ACTION)
     actions = actions.reindex(columns=["symbol", "date", "dividend", "split", "pay_date", "vendor_day"])
     # Vendors write 0 for "no split".
     splits = actions["split"].fillna(0).replace(0, 1).to_numpy(float)
@@ -35,15 +36,25 @@ def place_actions(bars: np.ndarray, grid: Grid, actions: pd.DataFrame | None) ->
     pay_days = day_numbers(pd.to_datetime(actions["pay_date"]).fillna(actions["date"]))
     rows = grid.clock["day"].searchsorted(days)
     columns = grid.symbols.get_indexer(actions["symbol"].to_numpy())
-    inside = (columns >= 0) & (days >= grid.clock["day"][0]) & (rows < len(bars))
-    splits = np.where(_is_repeat(columns, rows, days, splits), 1, splits)
-    dividends = np.where(_is_repeat(columns, rows, days, dividends), 0, dividends)
-    cells = rows[inside], columns[inside]
-    np.multiply.at(bars["split"], cells, splits[inside])
-    np.add.at(bars["dividend"], cells, dividends[inside])
-    bars["pay_day"][cells] = pay_days[inside]
-    is_late = (pd.to_datetime(actions["vendor_day"]) < actions["date"]).to_numpy()
-    return np.column_stack(cells)[~is_late[inside]]
+    inside = (columns >= 0) & (days >= grid.clock["day"][0]) & (rows < len(grid.clock))
+    located = np.empty(len(rows), _ACTION)
+    located["row"], located["column"], located["pay_day"] = rows, columns, pay_days
+    located["split"] = np.where(_is_repeat(columns, rows, days, splits), 1, splits)
+    located["dividend"] = np.where(_is_repeat(columns, rows, days, dividends), 0, dividends)
+    located["is_late"] = pd.to_datetime(actions["vendor_day"]) < actions["date"]
+    return located[inside]
+
+
+def place_actions(bars: np.ndarray, grid: Grid, located: np.ndarray) -> np.ndarray:
+    """Put the grid's own symbols' actions on their bars, and return the row and column of each that is not late."""
+    columns = located["column"] - grid.first_column
+    is_own = (columns >= 0) & (columns < len(grid.symbols))
+    own = located[is_own]
+    cells = own["row"], columns[is_own]
+    np.multiply.at(bars["split"], cells, own["split"])
+    np.add.at(bars["dividend"], cells, own["dividend"])
+    bars["pay_day"][cells] = own["pay_day"]
+    return np.column_stack(cells)[~own["is_late"]]
 
 
 def _is_repeat(columns: np.ndarray, rows: np.ndarray, days: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -84,7 +95,7 @@ def infer_adjustments(bars: np.ndarray, grid: Grid) -> np.ndarray:
     return np.array(steps, STEP)
 
 
-@cached_njit()
+@cached_njit(nogil=True)
 def _infer_splits(
     bars: np.ndarray, values: np.ndarray, kind: int, last_rows: np.ndarray, blocks: np.ndarray
 ) -> list[tuple[int, int, float, int]]:

@@ -120,7 +120,7 @@ def clock_of(labels: np.ndarray, market: Market, interval: int) -> np.ndarray:
     return clock
 
 
-@cached_njit()
+@cached_njit(nogil=True)
 def derive_fields(bars: np.ndarray, clock: np.ndarray, start: int) -> None:
     """Set the fields of each bar that follow from the bar before it, in the rows from `start` on.
 

@@ -4,30 +4,31 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, SymbolError
 from ..fetching.resample import resampled_for_replay
-from ..files.columns import match_field
 from ..files.dataset import Dataset, read_dataset
 from ..files.extent import Extent
-from .actions import infer_adjustments, place_actions
+from ..files.price_file import BARS
+from .actions import locate_actions
 from .bars import clock_of
-from .calendar import calendar_of
-from .checks.actions import check_actions, refuse_impossible_dividends
+from .checks.actions import conclude_actions
 from .checks.hindsight import Hindsight, find_backdated_members, find_survivorship, find_undated_members
 from .checks.listings import check_listings, describe_coverage, membership_days, trading_spans
-from .checks.sessions import check_sessions
-from .checks.volumes import check_volumes
-from .grid import PLACED_COLUMNS, Grid, describe_faults, make_grid, place_bars, refuse_endless_span
+from .checks.notes import in_order
+from .checks.sessions import SessionCheck
+from .grid import Grid, make_grid, refuse_endless_span, sorted_by_group
+from .groups import Estimate, GroupBuilder, days_of_closes, group_width, join_bars
 from .liquidity import estimate_liquidity
-from .news import place_news
 from .panel import Panel, Security
-from .point_in_time import as_known, place_fields
+from .point_in_time import Extras, place_extras
+from .span import WHOLE, Outline
 from .times import day_number, parse_interval
-from .venues import VENUES, Market
+from .venues import Market
 
 _NO_BARS = pd.DataFrame()
 # For each numeric column: its lowest value, its highest, and the advice for a value outside them.
@@ -56,53 +57,8 @@ def load_panel(
     Beside its `fields`, it has those of the `optional_fields` that the data has, as columns or as series.
     With an `interval` such as "1h", finer bars are merged into those.
     """
-    seconds = parse_interval(interval) if interval else None
-    if symbols and universe:
-        raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
-    all_fields = list(dict.fromkeys([*fields, *optional_fields]))
-    # The dataset is handed over, and not kept, so that its bars are freed as the panel is built.
-    datasets = [read_dataset(Path(path), market, symbols, universe, news=news, fields=all_fields)]
-    members = datasets[0].members
-    notes = []
-    if seconds:
-        datasets[0], notes = resampled_for_replay(datasets[0], market, seconds)
-    panel = build_panel(datasets.pop(), market, series, seconds, news, fields, optional_fields=optional_fields)
-    return replace(panel, hindsight=find_hindsight(panel, members), inconsistencies=(*notes, *panel.inconsistencies))
-
-
-def find_hindsight(panel: Panel, members: pd.DataFrame | None, extent: Extent | None = None) -> Hindsight | None:
-    """Return the longest-lasting evidence that a panel's symbols were chosen with later knowledge, or None.
-
-    With the `extent` of its dataset, the panel of a span gets the answer of the whole source.
-    """
-    first, last = _trading_days(panel.bars, panel.clock, panel.symbols, extent, panel.market)
-    days = panel.clock["day"]
-    if extent is not None and len(extent.symbols):
-        days = _days_of(np.array([extent.symbols["first"].min(), extent.times[-1]]), extent.interval, panel.market)
-    signs = []
-    if members is not None:
-        first_days = dict(zip(panel.symbols, np.nan_to_num(first, nan=days[0]).astype(int).tolist(), strict=True))
-        signs += [find_undated_members(members, days), find_backdated_members(members, first_days, days.item(0))]
-    signs.append(find_survivorship(last, days, any(security.delisted is not None for security in panel.securities)))
-    return max(filter(None, signs), key=lambda sign: sign.until, default=None)
-
-
-def _trading_days(
-    bars: np.ndarray, clock: np.ndarray, symbols: Sequence[str], extent: Extent | None, market: Market
-) -> np.ndarray:
-    """Return the days of each symbol's first and last close as two rows, with NaN if it has none."""
-    if extent is None:
-        is_priced = bars["close"] > 0
-        days = clock["day"][np.array([is_priced.argmax(axis=0), -1 - is_priced[::-1].argmax(axis=0)])]
-        return np.where(is_priced.any(axis=0), days, np.nan)
-    spans = trading_spans(extent, symbols).copy()
-    is_known = ~np.isnan(spans)
-    spans[is_known] = _days_of(spans[is_known].astype(np.int64), extent.interval, market)
-    return spans
-
-
-def _days_of(labels: np.ndarray, interval: int, market: Market) -> np.ndarray:
-    return clock_of(labels, market, interval)["day"]
+    builder = PanelBuilder.read(Path(path), market, symbols, universe, news, [*fields, *optional_fields], interval)
+    return builder.panel(WHOLE.rows(builder.outline), series, news, fields, optional_fields, finds_hindsight=True)
 
 
 def build_panel(
@@ -112,56 +68,167 @@ def build_panel(
     interval: int | None = None,
     news: bool = False,
     fields: Sequence[str] = (),
-    estimate: Callable[..., list[tuple[int, int]]] = estimate_liquidity,
+    estimate: Estimate | None = None,
     optional_fields: Sequence[str] = (),
 ) -> Panel:
     """Return the panel of a dataset, with the named series and fields. Without `interval`, the bars' times give it."""
-    refuse_endless_span(dataset)
-    dataset, listing_notes = check_listings(dataset, market)
-    grid = make_grid(dataset, market, interval)
-    clock, symbols, interval = grid.clock, grid.symbols, grid.interval
-    # Each column is dropped once it has been read, which frees it unless the caller keeps the dataset.
-    dataset = replace(dataset, bars=_NO_BARS)
-    grid, volume_notes = _with_checked_volumes(grid, market)
+    builder = PanelBuilder(dataset, market, interval)
+    return builder.panel(WHOLE.rows(builder.outline), series, news, fields, optional_fields, estimate=estimate)
 
-    bars, faults = place_bars(grid, VENUES[market], dataset.extent is not None and dataset.extent.has_volume)
-    grid = grid.without(PLACED_COLUMNS)
-    listed = place_actions(bars, grid, dataset.actions)
-    steps = infer_adjustments(bars, grid)
-    action_notes = check_actions(bars, grid, VENUES[market], listed, steps)
-    session_notes = check_sessions(bars, grid, market, dataset.securities, dataset.extent)
-    securities = _read_securities(dataset.securities, symbols)
-    securities = _with_ticker_changes(securities, bars, grid, dataset.extent, market)
-    misprints = estimate(bars, clock, market, interval, securities)  # this also sets marks and factors
-    if dataset.actions is not None:
-        refuse_impossible_dividends(bars, grid)
-    _mark_members(bars, clock["day"], securities, dataset.members)
 
-    defects = (*dataset.skipped, *grid.strays, *describe_faults(grid, faults, misprints))
-    coverage_notes = describe_coverage(dataset.members, symbols, clock["day"])
-    notes = (*coverage_notes, *listing_notes, *action_notes, *session_notes, *volume_notes)
-    panel = Panel(
-        market, interval, securities, clock, bars, defects=defects, guesses=dataset.guesses, inconsistencies=notes
-    )
-    if not (series or news or fields or optional_fields):
+class PanelBuilder:
+    """Builds one panel from a dataset. With `owns_bars`, the dataset's bars are destroyed on the way, to save memory.
+
+    The caller chooses the panel's rows from the `outline`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        market: Market,
+        interval: int | None = None,
+        notes: Sequence[str] = (),
+        owns_bars: bool = False,
+    ) -> None:
+        refuse_endless_span(dataset)
+        self._notes, self._given_members, self._owns_bars = notes, dataset.members, owns_bars
+        dataset, self._listing_notes = check_listings(dataset, market)
+        self._grid = grid = make_grid(dataset, market, interval)
+        self._dataset = replace(dataset, bars=_NO_BARS)
+        self.outline = Outline(market, grid.interval, tuple(grid.symbols.tolist()), grid.clock)
+
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        market: Market,
+        symbols: Sequence[str] | None,
+        universe: str | None,
+        news: bool,
+        fields: Sequence[str],
+        interval: str | None,
+    ) -> Self:
+        """Return a builder for the dataset at a path. The arguments are as in `load_panel`."""
+        seconds = parse_interval(interval) if interval else None
+        if symbols and universe:
+            raise InputError(f"Both symbols and the universe {universe!r} were given. Give only one of them.")
+        dataset = read_dataset(path, market, symbols, universe, news=news, fields=list(dict.fromkeys(fields)))
+        dataset, notes = resampled_for_replay(dataset, market, seconds) if seconds else (dataset, [])
+        return cls(dataset, market, seconds, notes, owns_bars=True)
+
+    def panel(
+        self,
+        rows: range,
+        series: Sequence[str],
+        news: bool,
+        fields: Sequence[str],
+        optional_fields: Sequence[str],
+        estimate: Estimate | None = None,
+        finds_hindsight: bool = False,
+    ) -> Panel:
+        """Return the panel of these rows with its `extras`."""
+        extras = self.extras(rows, series, news, fields, optional_fields)
+        return extras.added_to(self.build(rows, estimate, finds_hindsight))
+
+    def extras(
+        self, rows: range, series: Sequence[str], news: bool, fields: Sequence[str], optional_fields: Sequence[str]
+    ) -> Extras:
+        """Return the named series and fields on these rows, with any optional ones. Call it before `build`."""
+        market = self.outline.market
+        return place_extras(self._dataset, self._grid, market, rows, series, news, fields, optional_fields)
+
+    def build(
+        self,
+        rows: range,
+        estimate: Estimate | None = None,
+        finds_hindsight: bool = False,
+        inspect: Callable[[Panel], None] | None = None,
+    ) -> Panel:
+        """Return a panel of these rows, which are as they would be in the whole one, with the notes on all the data.
+
+        An `estimate` stands in for `estimate_liquidity`, and gets all symbols at once. `inspect` is shown all the rows
+        of each group of symbols, in any order and on any thread, before their membership is marked.
+        """
+        dataset, (market, interval, _, clock) = self._dataset, self.outline
+        symbols, strays = self._grid.symbols, self._grid.strays
+        securities = _read_securities(dataset.securities, symbols)
+        sessions = SessionCheck(self._grid, market, dataset.securities, dataset.extent)
+        actions = None if dataset.actions is None else locate_actions(self._grid, dataset.actions)
+        common = GroupBuilder(
+            market, securities, actions, sessions, self._has_volume(), estimate or estimate_liquidity, rows, inspect
+        )
+        width = len(symbols) if estimate else group_width(self.outline)
+        groups = common.build_all(
+            sorted_by_group(self._take_grid(), width), width, self._owns_bars and width < len(symbols)
+        )
+        notes = (
+            *self._notes,
+            *describe_coverage(dataset.members, symbols, clock["day"]),
+            *self._listing_notes,
+            *conclude_actions([group.actions for group in groups], symbols),
+            *sessions.describe(np.sum([group.outside_sessions for group in groups], axis=0)),
+            *in_order(note for group in groups for note in group.volume_notes),
+        )
+        defects = (*dataset.skipped, *strays, *in_order(note for group in groups for note in group.defects))
+        trading_days = np.hstack([group.trading_days for group in groups])
+        securities = _with_ticker_changes(securities, trading_days, dataset.extent, market)
+        kept, bars = clock[rows.start : rows.stop], join_bars(groups)
+        _mark_members(bars, kept["day"], securities, dataset.members)
+        panel = Panel(
+            market, interval, securities, kept, bars, defects=defects, guesses=dataset.guesses, inconsistencies=notes
+        )
+        if finds_hindsight:
+            return replace(panel, hindsight=_hindsight(panel, self._given_members, trading_days, clock["day"]))
         return panel
-    closes = calendar_of(market).closes(clock["time"], interval)
-    placed = place_fields(fields, optional_fields, dataset, grid, closes, bars["mark"], market)
-    all_series = [] if dataset.series is None else list(dataset.series["series"].unique())
-    optional_series = filter(None, (match_field(name, all_series) for name in optional_fields if name not in placed))
-    return replace(
-        panel,
-        series={name: as_known(dataset.series, name, closes) for name in (*series, *optional_series)},
-        fields=placed,
-        offered=(*dataset.extra_headings, *all_series),
-        news=place_news(dataset.news, symbols, closes, interval, dataset.skipped_news) if news else None,
-    )
+
+    def _has_volume(self) -> bool:
+        """Return whether the source has volumes. A column of zeros says that the vendor has none."""
+        table, extent = self._grid.table, self._dataset.extent
+        return "volume" in table and bool((extent and extent.has_volume) or table["volume"].to_numpy(float).any())
+
+    def _take_grid(self) -> Grid:
+        """Return the grid without its fields, and keep no reference to it."""
+        grid = self._grid
+        del self._grid
+        fields = [name for name in grid.table.columns if name not in BARS.kinds]
+        return grid._replace(table=grid.table.drop(columns=fields)) if fields else grid
 
 
-def _with_checked_volumes(grid: Grid, market: Market) -> tuple[Grid, list[str]]:
-    """Return the grid with its volumes repaired and without the keys that only their check reads, and the warnings."""
-    table, notes = check_volumes(grid.table, VENUES[market])
-    return grid._replace(table=table).without(["symbol", "time"]), notes
+def find_hindsight(panel: Panel, members: pd.DataFrame | None, extent: Extent | None = None) -> Hindsight | None:
+    """Return the longest-lasting evidence that a panel's symbols were chosen with later knowledge, or None.
+
+    With the `extent` of its dataset, the panel of a span gets the answer of the whole source.
+    """
+    days = panel.clock["day"]
+    if extent is None:
+        return _hindsight(panel, members, days_of_closes(panel.bars, panel.clock), days)
+    if len(extent.symbols):
+        days = _days_of(np.array([extent.symbols["first"].min(), extent.times[-1]]), extent.interval, panel.market)
+    return _hindsight(panel, members, _days_in_source(extent, panel.symbols, panel.market), days)
+
+
+def _hindsight(
+    panel: Panel, members: pd.DataFrame | None, trading_days: np.ndarray, days: np.ndarray
+) -> Hindsight | None:
+    first, last = trading_days
+    signs = []
+    if members is not None:
+        first_days = dict(zip(panel.symbols, np.nan_to_num(first, nan=days[0]).astype(int).tolist(), strict=True))
+        signs += [find_undated_members(members, days), find_backdated_members(members, first_days, days.item(0))]
+    signs.append(find_survivorship(last, days, any(security.delisted is not None for security in panel.securities)))
+    return max(filter(None, signs), key=lambda sign: sign.until, default=None)
+
+
+def _days_in_source(extent: Extent, symbols: Sequence[str], market: Market) -> np.ndarray:
+    """Return what `days_of_closes` would for a whole source."""
+    spans = trading_spans(extent, symbols).copy()
+    is_known = ~np.isnan(spans)
+    spans[is_known] = _days_of(spans[is_known].astype(np.int64), extent.interval, market)
+    return spans
+
+
+def _days_of(labels: np.ndarray, interval: int, market: Market) -> np.ndarray:
+    return clock_of(labels, market, interval)["day"]
 
 
 def _read_securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Security, ...]:
@@ -180,7 +247,7 @@ def _read_securities(table: pd.DataFrame | None, symbols: pd.Index) -> tuple[Sec
 
 
 def _with_ticker_changes(
-    securities: tuple[Security, ...], bars: np.ndarray, grid: Grid, extent: Extent | None, market: Market
+    securities: tuple[Security, ...], trading_days: np.ndarray, extent: Extent | None, market: Market
 ) -> tuple[Security, ...]:
     """Return the securities, with `delisted` set where it is missing and `merged_into` trades only after they end."""
     columns = {security.symbol: column for column, security in enumerate(securities)}
@@ -190,7 +257,7 @@ def _with_ticker_changes(
 
     if not any(map(is_undated, securities)):
         return securities
-    first, last = _trading_days(bars, grid.clock, list(columns), extent, market)
+    first, last = trading_days if extent is None else _days_in_source(extent, list(columns), market)
 
     def dated(security: Security) -> Security:
         begins = first[columns[str(security.merged_into)]]

@@ -1,6 +1,7 @@
 """Decides a panel's rows and columns, and copies a dataset's long table of bars onto that time × symbol grid."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from numba import njit
 from ..compiling import cached_njit
 from ..errors import InputError
 from ..files.dataset import Dataset
-from ..memory import release_memory
+from ..memory import discard
 from .bars import BAR, Record, blank_bars, clock_of, interval_of, seconds_of
 from .calendar import FIRST_DAY, LAST_DAY, calendar_of, in_calendar
+from .checks.notes import Note
 from .panel import read_only
 from .rules import Venue
 from .times import DAY, interval_name, label_text
@@ -22,7 +24,6 @@ from .venues import Market
 MAX_CELLS = 50_000_000  # times × symbols; a cell takes 128 bytes
 _MAX_STEPS = 200_000_000  # of one interval, from the first bar to the last
 _ROWS_AT_ONCE = 16
-_MANY_ROWS = 100_000
 
 _BAD_PRICE, _INCONSISTENT, _REPEATED, _MISPRINT = 1, 2, 3, 4
 _FAULTS = {
@@ -32,26 +33,19 @@ _FAULTS = {
     _MISPRINT: "the open lies far from the closes before and after it",
 }
 _OPTIONAL_COLUMNS = {"amount": "amount", "pre_close": "reference", "limit_up": "limit_up", "limit_down": "limit_down"}
-# The columns of a table that nothing reads after `place_bars`.
-PLACED_COLUMNS = "open", "high", "low", "close", "volume", "amount", "limit_up", "limit_down", "is_st"
 
 
 class Grid(NamedTuple):
     """A panel's rows and columns, and the cell in which each of a dataset's bars belongs."""
 
-    table: pd.DataFrame  # the bars that have a cell
+    table: pd.DataFrame  # the bars that have a cell, indexed by their position in the dataset
     rows: np.ndarray  # the row of each
     columns: np.ndarray  # the column of each
     clock: np.ndarray
     symbols: pd.Index
     interval: int
     strays: list[str]  # a line for each bar that has no cell
-
-    def without(self, columns: Iterable[str]) -> "Grid":
-        """Return the grid without these columns of its table, if that is large enough for their memory to matter."""
-        if len(self.table) <= _MANY_ROWS:
-            return self
-        return self._replace(table=self.table.drop(columns=list(columns), errors="ignore"))
+    first_column: int = 0  # among all the dataset's symbols, if the grid has only a group of them
 
 
 def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
@@ -59,7 +53,7 @@ def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
 
     A time without a price counts only if the market was open: then it is a suspension, and else a stray row.
     """
-    table = dataset.bars
+    table = dataset.bars.reset_index(drop=True)
     codes, times = _factorize(seconds_of(table["time"]))
     in_range = in_calendar(times)
     if not in_range.any():
@@ -88,7 +82,50 @@ def make_grid(dataset: Dataset, market: Market, interval: int | None) -> Grid:
         ]
         table, rows = table.loc[placed], rows[placed]
     names = table["symbol"].astype("category").cat
+    if len(clock) * len(names.categories) > MAX_CELLS:
+        size = f"{len(clock):,} times × {len(names.categories):,} symbols"
+        fix = "Choose fewer symbols with --symbols or --universe."
+        raise InputError(f"{size} is past the limit of {MAX_CELLS:,} bars. {fix}")
     return Grid(table, rows, names.codes.to_numpy(np.int32), clock, names.categories, interval, strays)
+
+
+def sorted_by_group(grid: Grid, width: int) -> Grid:
+    """Return the grid with the bars of each `width` symbols together, and else in their order.
+
+    The table is sorted a column at a time, so it is never held twice unless the caller keeps it.
+    """
+    if width >= len(grid.symbols):
+        return grid
+    numbers = (grid.columns // width).astype(np.int16)  # which numpy sorts in linear time
+    if (numbers[1:] >= numbers[:-1]).all():
+        return grid
+    order = numbers.argsort(kind="stable")
+    sources, index = {name: column.array for name, column in grid.table.items()}, grid.table.index.take(order)
+    grid = grid._replace(table=pd.DataFrame(), rows=grid.rows[order], columns=grid.columns[order])
+    values = {name: sources.pop(name).take(order) for name in list(sources)}
+    return grid._replace(table=pd.DataFrame(values, index, copy=False))
+
+
+def split_grid(grid: Grid, width: int) -> Iterator[Grid]:
+    """Yield a grid for each `width` symbols, with a view of the table, which must be `sorted_by_group`."""
+    start = 0
+    for first in range(0, len(grid.symbols), width):
+        own = slice(start, start := bisect_left(grid.columns, first + width, start))
+        yield grid._replace(
+            table=grid.table.iloc[own],
+            rows=grid.rows[own],
+            columns=grid.columns[own] - first,
+            symbols=grid.symbols[first : first + width],
+            first_column=first,
+        )
+
+
+def discard_table(grid: Grid) -> None:
+    """Give back the memory of the grid's bars, which are lost to every view of them."""
+    discard(grid.rows)
+    for _, column in grid.table.items():
+        if isinstance(column.dtype, np.dtype):
+            discard(column.to_numpy())
 
 
 def _factorize(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,22 +161,14 @@ def refuse_endless_span(dataset: Dataset) -> None:
         )
 
 
-def place_bars(grid: Grid, venue: Venue, has_volume: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def place_bars(grid: Grid, venue: Venue, has_volume: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the table's sound prices as a time × symbol array of BAR records, and a fault code for each table row.
 
-    `has_volume` says that the source has volumes, even if this table's are all zero.
+    `has_volume` says that the source has volumes, even if this table's are all zero. Otherwise they are left unknown.
     """
     table, rows, columns = grid.table, grid.rows, grid.columns
-    times, symbols = len(grid.clock), len(grid.symbols)
-    if times * symbols > MAX_CELLS:
-        fix = "Choose fewer symbols with --symbols or --universe."
-        raise InputError(f"{times:,} times × {symbols:,} symbols is past the limit of {MAX_CELLS:,} bars. {fix}")
-    if len(table) > _MANY_ROWS:
-        release_memory()
-    bars = np.empty((times, symbols), BAR)
-    volume = table["volume"].to_numpy(float) if "volume" in table else np.zeros(len(table))
-    if not ((has_volume and "volume" in table) or volume.any()):  # a column of zeros says that the vendor has no volume
-        volume = np.full(len(table), np.nan)
+    bars = np.empty((len(grid.clock), len(grid.symbols)), BAR)
+    volume = table["volume"].to_numpy(float) if has_volume and "volume" in table else np.full(len(table), np.nan)
     prices = [table[name].to_numpy(float) for name in ("open", "high", "low", "close")]
     # A table's columns are read-only. With all arrays so, none needs a copy and there is one signature to compile.
     values = tuple(read_only(np.ascontiguousarray(column)) for column in (*prices, volume))
@@ -152,17 +181,19 @@ def place_bars(grid: Grid, venue: Venue, has_volume: bool = False) -> tuple[np.n
     return bars, faults
 
 
-def describe_faults(grid: Grid, faults: np.ndarray, misprints: list[tuple[int, int]]) -> list[str]:
-    """Return a line for each table row that has a fault code, and for each (row, column) with a misprinted open."""
-    faulty = [(grid.rows[i], grid.columns[i], faults[i]) for i in np.flatnonzero(faults)]
-    faulty += [(row, column, _MISPRINT) for row, column in misprints]
-    return [
-        f"{grid.symbols[column]} {label_text(grid.clock['time'].item(row), grid.interval)}: {_FAULTS[fault]}"
-        for row, column, fault in faulty
-    ]
+def describe_faults(grid: Grid, faults: np.ndarray, misprints: list[tuple[int, int]]) -> list[Note]:
+    """Return a note for each table row that has a fault code, and for each (row, column) with a misprinted open."""
+
+    def line(row: int, column: int, fault: int) -> str:
+        return f"{grid.symbols[column]} {label_text(grid.clock['time'].item(row), grid.interval)}: {_FAULTS[fault]}"
+
+    faulty = np.flatnonzero(faults)
+    places = zip(grid.table.index[faulty].tolist(), faulty.tolist(), strict=True)
+    notes = [Note((0, position), line(grid.rows[i], grid.columns[i], faults[i])) for position, i in places]
+    return notes + [Note((1, row), line(row, column, _MISPRINT)) for row, column in misprints]
 
 
-@cached_njit()
+@cached_njit(nogil=True)
 def _fill_cells(
     bars: np.ndarray,
     blank: np.ndarray,

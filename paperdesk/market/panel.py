@@ -102,17 +102,20 @@ class Panel:
         """Return the panel without the symbols that have not traded by its last row, unless none has."""
         return self.only([self.symbols[column] for column in self._listed_columns()])
 
-    def reduced_to_listed(self, stop: int) -> "Panel":
-        """Return `self[:stop].listed()` with the notes on the data, and free this panel, which is lost."""
-        columns = self[:stop]._listed_columns()
+    def with_notes_of(self, other: "Panel") -> "Panel":
+        """Return the panel with another's defects, guesses and inconsistencies, which a slice leaves out."""
+        return replace(self, defects=other.defects, guesses=other.guesses, inconsistencies=other.inconsistencies)
+
+    def reduced_to_listed(self) -> "Panel":
+        """Return the same as `listed`, and free this panel on the way, which is lost."""
+        columns = self._listed_columns()
+        if len(columns) == len(self.securities):
+            return self
         return replace(
-            self[:stop],
+            self,
             securities=tuple(self.securities[column] for column in columns),
-            bars=_move(self.bars, stop, columns),
-            fields={name: _move(values, stop, columns) for name, values in self.fields.items()},
-            defects=self.defects,
-            guesses=self.guesses,
-            inconsistencies=self.inconsistencies,
+            bars=_move(self.bars, columns),
+            fields={name: _move(values, columns) for name, values in self.fields.items()},
         )
 
     def _listed_columns(self) -> np.ndarray:
@@ -158,18 +161,11 @@ class Panel:
 
         A date selects whole sessions, and a datetime is compared with the bars' labels.
         """
-
-        def find(when: date, side: Literal["left", "right"]) -> int:
-            if isinstance(when, datetime):
-                return int(self.clock["time"].searchsorted(when.timestamp(), side))
-            return int(self.clock["day"].searchsorted(day_number(when), side))
-
-        start = find(first, "left") if first else 0
-        stop = find(last, "right") if last else len(self)
-        closes = self.bars["close"][start:stop]
+        rows = rows_between(self.clock, first, last)
+        closes = self.bars["close"][rows.start : rows.stop]
         if np.isnan(closes[:1]).all() and np.isnan(closes).all():  # the first row nearly always settles it
             raise empty_span_error(first, last, self.label(0), self.label(-1))
-        return range(start, stop)
+        return rows
 
     def adjusted(self, price: str = "mark") -> np.ndarray:
         """Return one price field as rows × symbols, adjusted for splits and dividends. Only its ratios are meaningful.
@@ -186,6 +182,17 @@ class Panel:
         if self.news:
             digest.update(repr(self.news.about(self.symbols)).encode())
         return digest.hexdigest()[:16]
+
+
+def rows_between(clock: np.ndarray, first: date | None, last: date | None) -> range:
+    """Return the rows of a clock from `first` to `last` inclusive, as `Panel.rows` does, even if there are none."""
+
+    def find(when: date, side: Literal["left", "right"]) -> int:
+        if isinstance(when, datetime):
+            return int(clock["time"].searchsorted(when.timestamp(), side))
+        return int(clock["day"].searchsorted(day_number(when), side))
+
+    return range(find(first, "left") if first else 0, find(last, "right") if last else len(clock))
 
 
 def empty_span_error(first: date | None, last: date | None, data_from: str, data_to: str) -> InputError:
@@ -223,12 +230,11 @@ def join_panels(parts: list[Panel]) -> Panel:
     return replace(last, clock=clock, bars=bars, series=series, news=news, fields=fields)
 
 
-def _move(values: np.ndarray, stop: int, columns: np.ndarray) -> np.ndarray:
-    """Return a copy of these columns of the rows before `stop`, and give back the memory of `values` on the way."""
-    discard(values[stop:])
-    moved = np.empty((stop, len(columns)), values.dtype)
-    for start in range(0, stop, _ROWS_AT_ONCE):
-        rows = slice(start, min(start + _ROWS_AT_ONCE, stop))
+def _move(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return a copy of these columns, and give back the memory of `values` on the way."""
+    moved = np.empty((len(values), len(columns)), values.dtype)
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
         _raw(moved)[rows] = _raw(values)[rows].take(columns, axis=1)
         discard(values[rows])
     return moved

@@ -1,6 +1,8 @@
 """Lays out the user's own fields, and macro and index series, so that no value is seen before it was known."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,12 @@ from ..files.dataset import Dataset
 from ..files.fields import FIELDS, releases_of
 from ..files.prices import BARS
 from .bars import day_numbers, seconds_of
+from .calendar import calendar_of
 from .checks.listings import ticker_successors
 from .grid import Grid
 from .indices import BENCHMARK_DAY, BENCHMARK_LEVEL, BENCHMARK_SERIES
+from .news import News, place_news
+from .panel import Panel
 from .symbols import ticker_of
 from .times import DAY, day_date, midnight
 from .venues import Market
@@ -22,18 +27,61 @@ from .venues import Market
 _MISSED_RELEASES = 4
 _LIFETIME_RANGE = 15 * DAY, 400 * DAY  # the least and the most time for which a value stays current
 _STANDS_UNTIL_CHANGED = ("CN_LOAN_RATE_1Y", "CN_LPR_1Y")  # official rates, announced at uneven times
+_BARS_AT_ONCE = 500_000
 
 
-def place_fields(
+class Extras(NamedTuple):
+    """The series, fields and news of a panel's rows, and the names of all that the data offers."""
+
+    series: dict[str, np.ndarray]
+    fields: dict[str, np.ndarray]
+    news: News | None
+    offered: tuple[str, ...]
+
+    def added_to(self, panel: Panel) -> Panel:
+        """Return the panel with these in place of its own. A field is NaN until its symbol has traded."""
+        if self.fields:
+            is_unlisted = ~(panel.bars["mark"] > 0)
+            for values in self.fields.values():
+                values[is_unlisted] = np.nan
+        return replace(panel, **self._asdict())
+
+
+def place_extras(
+    dataset: Dataset,
+    grid: Grid,
+    market: Market,
+    rows: range,
+    series: Sequence[str],
+    news: bool,
+    fields: Sequence[str],
+    optional_fields: Sequence[str],
+) -> Extras:
+    """Return the named series and fields on these rows of the grid, with the optional ones that the data has."""
+    if not (series or news or fields or optional_fields):
+        return Extras({}, {}, None, ())
+    closes, kept = calendar_of(market).closes(grid.clock["time"], grid.interval), slice(rows.start, rows.stop)
+    placed = _place_fields(fields, optional_fields, dataset, grid, closes, kept, market)
+    all_series = [] if dataset.series is None else list(dataset.series["series"].unique())
+    optional_series = filter(None, (match_field(name, all_series) for name in optional_fields if name not in placed))
+    return Extras(
+        {name: as_known(dataset.series, name, closes[kept]) for name in (*series, *optional_series)},
+        placed,
+        place_news(dataset.news, grid.symbols, closes, grid.interval, dataset.skipped_news)[kept] if news else None,
+        (*dataset.extra_headings, *all_series),
+    )
+
+
+def _place_fields(
     required: Sequence[str],
     optional: Sequence[str],
     dataset: Dataset,
     grid: Grid,
     closes: np.ndarray,
-    marks: np.ndarray,
+    kept: slice,
     market: Market,
 ) -> dict[str, np.ndarray]:
-    """Return an array for each named field, with NaN where no value was known or the symbol had not yet traded.
+    """Return the `kept` rows of each named field, with NaN where no value was known.
 
     An `optional` field that the data lacks is left out. `closes` has the time at which each row of the grid closes.
     """
@@ -46,15 +94,14 @@ def place_fields(
         if in_bars and in_table:
             raise InputError(f"Both the bars and the fields table have a column {name!r}. Rename one of them.")
         if in_bars:
-            values = np.full(marks.shape, np.nan)
-            values[grid.rows, grid.columns] = grid.table[in_bars].to_numpy(float, na_value=np.nan)
+            values = _column_on_grid(grid, in_bars, kept)
         elif in_table:
             if len(table) and set(table["symbol"].unique()).isdisjoint(map(ticker_of, grid.symbols)):
                 if name not in required:
                     continue
                 theirs, ours = join_names(table["symbol"].unique(), 3), join_names(grid.symbols, 3)
                 raise InputError(f"The fields table has rows for {theirs}, but none for {ours}. Spell them alike.")
-            values = field_as_known(table, in_table, grid.symbols, closes, market)
+            values = field_as_known(table, in_table, grid.symbols, closes[kept], market)
         elif name not in required:
             continue
         else:
@@ -62,9 +109,18 @@ def place_fields(
             has = f"It has {join_names(available, 12)}." if available else "It has no extra columns."
             fix = "Add the column to its bars, or to a `fields` table with symbol and known_at."
             raise UnknownFieldError(f"The data has no field {name!r}. {has} {fix}", available)
-        values[~(marks > 0)] = np.nan
         placed[name] = values
     return placed
+
+
+def _column_on_grid(grid: Grid, name: str, kept: slice) -> np.ndarray:
+    values = np.full((kept.stop - kept.start, len(grid.symbols)), np.nan)
+    for start in range(0, len(grid.table), _BARS_AT_ONCE):
+        part = slice(start, start + _BARS_AT_ONCE)
+        rows, column = grid.rows[part] - kept.start, grid.table[name].iloc[part].to_numpy(float, na_value=np.nan)
+        is_kept = (rows >= 0) & (rows < len(values))
+        values[rows[is_kept], grid.columns[part][is_kept]] = column[is_kept]
+    return values
 
 
 def field_as_known(table: pd.DataFrame, name: str, symbols: pd.Index, closes: np.ndarray, market: Market) -> np.ndarray:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.build import build_panel
+from paperdesk.market.checks.actions import ActionFindings
 
 
 def panel_of(market, symbols, times, bars, actions=None, listings=None):
@@ -31,7 +32,7 @@ def panel_of(market, symbols, times, bars, actions=None, listings=None):
         securities=_table(listing_rows, "listed", "delisted"),
     )
     # The oracle takes actions as given, and a scenario's wild prices may happen to contradict them.
-    with patch("paperdesk.market.build.check_actions", return_value=[]):
+    with patch("paperdesk.market.groups.check_actions", return_value=ActionFindings()):
         return build_panel(dataset, market)
 
 

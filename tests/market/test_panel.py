@@ -1,13 +1,10 @@
-from dataclasses import replace
-from datetime import date
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from paperdesk import InputError, MarketView, api, load_panel
+from paperdesk import InputError, MarketView, load_panel
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import BAR_FIELDS
 from paperdesk.market.build import build_panel
@@ -131,20 +128,3 @@ def test_real_adjustments_and_defects(real_data):
     assert (splits.loc["2010":"2016", "SPY"] != 1).sum() == 24  # four dividends a year
     # The VIX settles a quarter of an hour after the close, so a decision sees the day before's.
     assert panel.series["VIX"][-1] == 12.92
-
-
-def test_a_history_for_one_training_has_that_trainings_panel_and_the_notes_of_all_the_data(tmp_path, monkeypatch):
-    closes = walks(0, 400, "ABCD")
-    closes["B"][:300] = NAN
-    bars = bars_of(closes, volume=100.0).assign(shares=lambda table: table["close"] * 7)
-    bars.loc[bars.index[-1], "open"] = 1e3
-    bars.to_parquet(tmp_path / "bars.parquet")
-    history = api.load(tmp_path, "us")
-    whole = history.panel(fields=["shares"])
-    first, last = (date.fromisoformat(whole.label(row)) for row in (50, 199))
-
-    monkeypatch.setattr("paperdesk.market.grid._MANY_ROWS", 0)  # so that columns are dropped, as from a large table
-    reduced = replace(history, training_span=(first, last))
-    panel = reduced.panel(fields=["shares"])
-    assert (panel.symbols, panel.fingerprint()) == (("A", "C", "D"), whole[:200].only(["A", "C", "D"]).fingerprint())
-    assert reduced.defects == history.defects != ()

@@ -4,6 +4,7 @@ A repair reads no bar later than the one that it changes. The daemon therefore m
 whole history. A fault that needs later bars to be seen is refused, and never repaired.
 """
 
+from collections.abc import Iterator, Sequence
 from math import log
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from ..grid import Grid
 from ..rules import Venue
 from ..symbols import ticker_of
 from ..times import DAY, label_text
+from .notes import Note, in_order
 
 # A gap or distance between two prices is the absolute value of their log ratio.
 _USUAL_GAP = 0.08  # an open this near to its expected price needs no explanation
@@ -71,10 +73,19 @@ class _Event(NamedTuple):
 
 
 _EVENT = np.dtype(list(_Event.__annotations__.items()))  # the same fields, for arrays of events
+_SMALL_ACTION = np.dtype([("row", "i8"), ("column", "i8"), ("size", "f8"), ("gap", "f8")])
+_DISPUTED, _SMALL, _REPEATED, _WHOLE_RATIO, _AFTER_PAUSE = range(5)  # the order of the notes
 
 
-def check_actions(bars: np.ndarray, grid: Grid, venue: Venue, listed: np.ndarray, steps: np.ndarray) -> list[str]:
-    """Repair `bars` or raise SymbolError where prices contradict a split or dividend, and return a list of warnings.
+class ActionFindings(NamedTuple):
+    """The warnings on some symbols' actions, and the actions that are too small to be tested alone."""
+
+    notes: Sequence[Note] = ()
+    small: np.ndarray = np.empty(0, _SMALL_ACTION)
+
+
+def check_actions(bars: np.ndarray, grid: Grid, venue: Venue, listed: np.ndarray, steps: np.ndarray) -> ActionFindings:
+    """Repair `bars` or raise SymbolError where prices contradict a split or dividend, and return what was found.
 
     `listed` holds the row and column of each listed action, and `steps` the STEP records of the adjustment columns.
     """
@@ -85,26 +96,42 @@ def check_actions(bars: np.ndarray, grid: Grid, venue: Venue, listed: np.ndarray
     is_disputed = np.abs(np.log(events["step"]) - size) > _SAME_STEP
     checker = _EventChecker(bars, grid, venue)
     is_suspect = (np.abs(gap) > _USUAL_GAP) | is_disputed
-    lines = list(filter(None, (checker.check(_Event(*event)) for event in events[is_suspect].tolist())))
+    suspects = (_Event(*event) for event in events[is_suspect].tolist())
+    notes = [Note((_DISPUTED, event.row), line) for event in suspects if (line := checker.check(event))]
 
     is_adjacent = grid.clock["day"][events["row"]] - grid.clock["day"][events["row_before"]] <= _NEARBY_DAYS
     is_small = is_adjacent & ~is_suspect & (np.abs(size) < _USUAL_GAP)
-    lines += _check_small_actions(size[is_small], gap[is_small], grid.symbols[events["column"][is_small]])
-    lines += _drop_repeats(bars, grid, _events(bars, listed, steps) if lines else events)
-    if venue.trades_shares:
-        lines += [  # a crash may look the same, so these are only reported
+    small = np.empty(len(events), _SMALL_ACTION)
+    small["row"], small["column"] = events["row"], events["column"] + grid.first_column
+    small["size"], small["gap"] = size, gap
+    repeats = _drop_repeats(bars, grid, _events(bars, listed, steps) if notes else events)
+    notes += [Note((_REPEATED,), line) for line in repeats]
+    return ActionFindings([*notes, *_describe_unexplained_gaps(bars, grid, venue)], small[is_small])
+
+
+def conclude_actions(findings: Sequence[ActionFindings], symbols: pd.Index) -> list[str]:
+    """Return the warnings on the actions of all `symbols`. Raise SymbolError if their small ones lower no opens."""
+    small = np.concatenate([each.small for each in findings])
+    small = small[small["row"].argsort(kind="stable")]
+    lines = _check_small_actions(small["size"], small["gap"], symbols[small["column"]])
+    return in_order([*(note for each in findings for note in each.notes), *(Note((_SMALL,), line) for line in lines)])
+
+
+def _describe_unexplained_gaps(bars: np.ndarray, grid: Grid, venue: Venue) -> Iterator[Note]:
+    """Yield a warning for each move that looks like an unlisted split or a new security. A crash may look the same."""
+    for row, column, ratio in _whole_ratio_gaps(bars, grid.clock) if venue.trades_shares else ():
+        yield Note(
+            (_WHOLE_RATIO, row),
             f"{_where(grid, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
-            "and no action says so. The move counts as real."
-            for row, column, ratio in _whole_ratio_gaps(bars, grid.clock)
-        ]
+            "and no action says so. The move counts as real.",
+        )
     # Where prices have daily limits, long suspensions are common and codes are not given out again.
-    if not venue.has_price_limits:
-        lines += [
+    for row, column, days, ratio in () if venue.has_price_limits else _gaps_after_pauses(bars, grid.clock):
+        yield Note(
+            (_AFTER_PAUSE, row),
             f"{_where(grid, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
-            "The move counts as real. If this is another security, give it a `listed` date in securities."
-            for row, column, days, ratio in _gaps_after_pauses(bars, grid.clock)
-        ]
-    return lines
+            "The move counts as real. If this is another security, give it a `listed` date in securities.",
+        )
 
 
 def refuse_impossible_dividends(bars: np.ndarray, grid: Grid) -> None:
@@ -381,7 +408,7 @@ def _first_price(open_: float, close: float, close_before: float) -> float:
     return open_ if open_ > 0 and open_ != close_before else close
 
 
-@cached_njit()
+@cached_njit(nogil=True)
 def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, int, float]]:
     """Return the row, column, days and ratio of each close that ends a long pause at over twice the one before."""
     found = []
@@ -398,7 +425,7 @@ def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, i
     return found
 
 
-@cached_njit()
+@cached_njit(nogil=True)
 def _whole_ratio_gaps(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, float]]:
     """Return (row, column, ratio) for each day's open at about n or 1/n times the last close, with no action on it."""
     found = []

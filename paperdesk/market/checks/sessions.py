@@ -1,5 +1,7 @@
 """Checks the times of bars against the market's trading sessions."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -17,31 +19,46 @@ _MOSTLY = 0.8
 _MIN_SUNDAYS = 4
 
 
-def check_sessions(
-    bars: np.ndarray, grid: Grid, market: Market, securities: pd.DataFrame | None, extent: Extent | None
-) -> list[str]:
-    """Return a warning, in a list, if bars lie outside the market's sessions, and blank their open, high and low.
+class SessionCheck:
+    """Finds the bars that lie outside the market's sessions, and blanks their open, high and low.
 
     They then fill no orders. Symbols with extended hours are exempt, and data that ignores the sessions is not changed.
     """
-    if VENUES[market].always_open:
-        return []
-    clock, interval = grid.clock, grid.interval
-    outside, follows_sessions = _outside_sessions(clock, market, interval)
-    rows = np.flatnonzero(outside)
-    columns = np.flatnonzero(~grid.symbols.isin(_with_extended_hours(securities)))
-    cells = np.ix_(rows, columns)
-    if not (priced := bars["close"][cells] > 0).any():
-        return []
-    first = label_text(clock["time"].item(rows[priced.any(axis=1).argmax()]), interval)
-    found = f"Bars outside the market's sessions: {priced.sum():,}, the first at {first}."
-    if extent is not None and extent.interval == interval:  # every span of a source gets the same answer
-        follows_sessions = _outside_sessions(clock_of(extent.times, market, interval), market, interval)[1]
-    if not follows_sessions:
-        return [f"{found} The data does not follow the sessions at all, so they fill orders as any bar does."]
-    for name in ("open", "high", "low"):
-        bars[name][cells] = np.nan
-    return [f"{found} They fill no orders."]
+
+    def __init__(self, grid: Grid, market: Market, securities: pd.DataFrame | None, extent: Extent | None) -> None:
+        self._clock, self._interval, self._extent = grid.clock, grid.interval, extent
+        self._market: Market = market
+        self._rows, self._span_follows_sessions, self._exempt = np.empty(0, int), True, []
+        if not VENUES[market].always_open:
+            outside, self._span_follows_sessions = _outside_sessions(grid.clock, market, grid.interval)
+            self._rows, self._exempt = np.flatnonzero(outside), _with_extended_hours(securities)
+
+    def apply(self, bars: np.ndarray, symbols: pd.Index) -> np.ndarray:
+        """Blank these symbols' bars outside the sessions, and return their number in each row that lies outside."""
+        cells = np.ix_(self._rows, np.flatnonzero(~symbols.isin(self._exempt)))
+        counts = (bars["close"][cells] > 0).sum(axis=1)
+        if counts.any() and self._follows_sessions:
+            for name in ("open", "high", "low"):
+                bars[name][cells] = np.nan
+        return counts
+
+    def describe(self, counts: np.ndarray) -> list[str]:
+        """Return a warning, in a list, if any bars lie outside. `counts` is the sum of what `apply` has returned."""
+        if not counts.any():
+            return []
+        first = label_text(self._clock["time"].item(self._rows[counts.nonzero()[0][0]]), self._interval)
+        found = f"Bars outside the market's sessions: {counts.sum():,}, the first at {first}."
+        if not self._follows_sessions:
+            return [f"{found} The data does not follow the sessions at all, so they fill orders as any bar does."]
+        return [f"{found} They fill no orders."]
+
+    @cached_property
+    def _follows_sessions(self) -> bool:
+        """Whether the whole source does, so that every span of it gets the same answer."""
+        extent, interval = self._extent, self._interval
+        if extent is None or extent.interval != interval:
+            return self._span_follows_sessions
+        return _outside_sessions(clock_of(extent.times, self._market, interval), self._market, interval)[1]
 
 
 def _outside_sessions(clock: np.ndarray, market: Market, interval: int) -> tuple[np.ndarray, bool]:

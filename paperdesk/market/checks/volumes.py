@@ -11,6 +11,7 @@ from ...errors import SymbolError
 from ...files.infer.units import LOT, RANGE_TOLERANCE
 from ..panel import read_only
 from ..rules import Venue
+from .notes import Note
 
 _UNKNOWN, _FITS, _IN_LOTS, _SWAPPED, _MISFIT = range(5)
 _REPAIRS = {
@@ -31,7 +32,7 @@ _SUBTRACTION_FIX = (
 )
 
 
-def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list[str]]:
+def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list[Note]]:
     """Return the bars with volumes in lots or swapped with amounts repaired, and warnings of repairs and misfits."""
     _refuse_negative_prices(table)
     if "volume" not in table or "amount" not in table:
@@ -47,7 +48,7 @@ def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list
     names = table["symbol"].astype("category").cat
     codes, size = names.codes.to_numpy(), len(names.categories)
     misfits = np.bincount(codes[odd], readings[odd] == _MISFIT, size).astype(int)
-    lines = []
+    notes = []
     if (misfits >= _MIN_BARS).any():
         rows = odd[(readings[odd] == _MISFIT) & (misfits[codes[odd]] >= _MIN_BARS)]
         totals = np.bincount(codes, minlength=size)
@@ -56,19 +57,19 @@ def check_volumes(table: pd.DataFrame, venue: Venue) -> tuple[pd.DataFrame, list
                 continue
             _refuse_subtracted_prices(symbol_bars.sort_values("time"))
             if 2 * len(symbol_bars) > totals[code]:
-                lines += _describe_misfit(symbol_bars)
+                notes += [Note((0,), line) for line in _describe_misfit(symbol_bars)]
     for reading, repair in _REPAIRS.items():
         counts = np.bincount(codes[odd], readings[odd] == reading, size).astype(int)
         for code in counts.nonzero()[0]:
-            lines.append(f"{names.categories[code]}: on {counts[code]:,} of its bars, {repair}.")
+            notes.append(Note((reading,), f"{names.categories[code]}: on {counts[code]:,} of its bars, {repair}."))
     if (readings[odd] == _MISFIT).all():
-        return table, lines
+        return table, notes
     in_lots, swapped = readings == _IN_LOTS, readings == _SWAPPED
     repaired = np.select([in_lots, swapped], [(volume * LOT).round(6), amount], volume)
-    return table.assign(volume=repaired, amount=np.where(swapped, volume, amount)), lines
+    return table.assign(volume=repaired, amount=np.where(swapped, volume, amount)), notes
 
 
-@cached_njit(error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _classify_volumes(
     amount: np.ndarray, volume: np.ndarray, low: np.ndarray, high: np.ndarray, may_be_lots: bool, may_be_swapped: bool
 ) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,10 +22,24 @@ class _Window(NamedTuple):
     renewal_bars: int  # estimates are renewed after this many intervals
 
 
-class _Block(NamedTuple):
-    number: int
-    sums: np.ndarray  # SUMS records
-    price_scale: np.ndarray
+class _Blocks(NamedTuple):
+    """Finished blocks, oldest first."""
+
+    numbers: np.ndarray
+    sums: np.ndarray  # blocks × symbols × the fields of SUMS, as plain floats
+    price_scales: np.ndarray  # blocks × symbols
+
+    def since(self, number: int) -> "_Blocks":
+        first = self.numbers.searchsorted(number)
+        return _Blocks(self.numbers[first:], self.sums[first:], self.price_scales[first:])
+
+    def appended(self, number: int, sums: np.ndarray, price_scale: np.ndarray) -> "_Blocks":
+        block = [number], np.frombuffer(sums).reshape(1, *self.sums.shape[1:]), price_scale[None]
+        return _Blocks(*map(np.concatenate, zip(self, block, strict=True)))
+
+    def total(self) -> np.ndarray:
+        """Return a SUMS record for each symbol."""
+        return np.frombuffer(self.sums.sum(axis=0, initial=0.0), SUMS)
 
 
 def estimation_start(time: float, interval: int) -> int:
@@ -57,9 +70,10 @@ class LiquidityEstimator:
         self._states["dollars"] = [quote_currency(market, symbol).dollars for symbol in self._symbols]
         stated = np.array([security.half_spread_bps for security in securities], float)
         self._states["stated_half_spread"] = stated / 10_000
-        self._finished: list[_Block] = []
+        count = len(securities)
+        self._finished = _Blocks(np.empty(0, int), np.empty((0, count, len(SUM_NAMES))), np.empty((0, count)))
         self._number: int | None = None  # of the current block
-        self._current = self._earlier = self._recent = _sum_blocks([], len(securities))
+        self._current = self._earlier = self._recent = self._finished.total()
 
     def run(self, bars: np.ndarray, clock: np.ndarray, first: int) -> list[tuple[int, int]]:
         """Process the rows from `first` on, and return their misprints. The row before is the last of the last call."""
@@ -83,16 +97,18 @@ class LiquidityEstimator:
         columns = {symbol: column for column, symbol in enumerate(self._symbols)}
         old = np.array([columns.get(symbol, -1) for symbol in other._symbols], int)
 
-        def moved(values: np.ndarray, blank: np.ndarray) -> np.ndarray:
-            return values if other._symbols == self._symbols else np.where(old >= 0, values[old], blank)
+        def moved(values: np.ndarray, blank: np.ndarray | float, axis: int = 0) -> np.ndarray:
+            if other._symbols == self._symbols:
+                return values
+            is_known = (old >= 0).reshape(-1, *[1] * (values.ndim - axis - 1))
+            return np.where(is_known, values.take(old, axis), blank)
 
         stated = other._states["stated_half_spread"]
         other._states = moved(self._states, other._states).copy()
         other._states["stated_half_spread"] = stated
-        zeros, ones = other._current, np.ones(len(securities))
-        other._finished = [
-            _Block(number, moved(sums, zeros), moved(price_scale, ones)) for number, sums, price_scale in self._finished
-        ]
+        numbers, sums, price_scales = self._finished
+        other._finished = _Blocks(numbers, moved(sums, 0.0, axis=1), moved(price_scales, 1.0, axis=1))
+        zeros = other._current
         other._number, other._current = self._number, moved(self._current, zeros).copy()
         other._earlier, other._recent = moved(self._earlier, zeros), moved(self._recent, zeros)
         return other
@@ -101,14 +117,13 @@ class LiquidityEstimator:
         window, states = _window(self._interval), self._states
         blocks = self._finished
         if self._number is not None:
-            blocks = [*blocks, _Block(self._number, self._current, states["price_scale"].copy())]
-        self._finished = blocks = [block for block in blocks if block.number >= number - window.spread_blocks]
+            blocks = blocks.appended(self._number, self._current, states["price_scale"])
+        self._finished = blocks = blocks.since(number - window.spread_blocks)
         self._number = number
-        self._earlier = _sum_blocks(blocks, len(states))
-        recent_blocks = [block for block in blocks if block.number >= number - window.recent_blocks]
-        self._recent = _sum_blocks(recent_blocks, len(states))
-        self._current = _sum_blocks([], len(states))
-        states["earlier_price_scale"] = reduce(np.maximum, (block.price_scale for block in blocks), 1.0)
+        self._earlier = blocks.total()
+        self._recent = blocks.since(number - window.recent_blocks).total()
+        self._current = np.zeros(len(states), SUMS)
+        states["earlier_price_scale"] = blocks.price_scales.max(axis=0, initial=1.0)
 
 
 def _window(interval: int) -> _Window:
@@ -137,10 +152,3 @@ def _settings(market: Market, interval: int) -> np.ndarray:
         "roll_errors": (2, 2) if is_daily and not venue.always_open else (2, 4),
     }
     return np.array([tuple(values[name] for name in SETTINGS.names or ())], SETTINGS)
-
-
-def _sum_blocks(blocks: Sequence[_Block], symbols: int) -> np.ndarray:
-    total = np.zeros(symbols * len(SUM_NAMES))
-    for block in blocks:
-        total += block.sums.view(float)
-    return total.view(SUMS)

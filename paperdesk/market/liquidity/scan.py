@@ -16,7 +16,7 @@ _HEAVY_VOLUME = 1.5  # times the usual
 _MIN_COPIED_MISPRINT_GAP = 0.15  # a close that the next bar reverses is more often real than such an open is
 
 
-@cached_njit(error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def process_block(
     bars: np.ndarray,
     clock: Records,
