@@ -53,7 +53,7 @@ def measure(data: Path, scratch: Path, models: Path) -> None:
     for agent, effort in EFFORT.items():
         if not (models / agent).exists():
             run("train", agent, *few, "--from", "2015-01-01", "--to", TESTED, "--set", effort, "--out", models / agent)
-            run("replay", agent, *few, "--from", "2020-07-01", "--model", models / agent)  # compiles what it needs
+        run("replay", agent, *few, "--from", "2020-07-01", "--model", models / agent)  # compiles what it needs
 
     plain, _ = run("replay", "momentum", "--from", TESTED)
     for agent in EFFORT:
