@@ -117,9 +117,10 @@ class Grammar:
         return 1 if formula in self._leaves else 1 + bool(formula.window) + sum(map(self.length, formula.operands))
 
     def _legal(self, stack: str, tokens_left: int) -> np.ndarray:
-        allowed = {kind for kind in _MOVES if _next_stack(stack, kind)}
+        kinds = frozenset(self._kinds)
+        allowed = {kind for kind in kinds if _next_stack(stack, kind)}
         if self._guided:
-            allowed = {kind for kind in allowed if _can_finish(_next_stack(stack, kind), tokens_left - 1)}
+            allowed = {kind for kind in allowed if _can_finish(_next_stack(stack, kind), tokens_left - 1, kinds)}
         if tokens_left == 1 and "end" in allowed:  # AlphaGen takes a formula that is whole at the limit
             allowed = {"end"}
         return np.array([kind in allowed for kind in self._kinds])
@@ -144,8 +145,8 @@ def _next_stack(stack: str, kind: str) -> str:
 
 
 @cache
-def _can_finish(stack: str, tokens_left: int) -> bool:
+def _can_finish(stack: str, tokens_left: int, kinds: frozenset[str]) -> bool:
     # A token takes at most one item and a window off the stack.
     if stack == "$" or len(stack.removesuffix("W")) > tokens_left + 1:
         return stack == "$"
-    return any(_can_finish(after, tokens_left - 1) for kind in _MOVES if (after := _next_stack(stack, kind)))
+    return any(_can_finish(after, tokens_left - 1, kinds) for kind in kinds if (after := _next_stack(stack, kind)))

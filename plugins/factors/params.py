@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from paperdesk import LearningAgent, Range
-from paperdesk.formulas.language import WINDOWS
+from paperdesk.formulas.language import BINARY, CROSS_SECTIONAL, OPERATORS, PAIRED, ROLLING, UNARY, WINDOWS
 from paperdesk.formulas.parser import is_field_name
 from paperdesk.learning.settings import GradientSettings
 from paperdesk.market.tradability import YEAR_OF_BARS
@@ -14,6 +14,7 @@ from paperdesk.settings import Names
 
 _Window = Annotated[int, Field(ge=1, le=250)]
 _Width = Annotated[int, Field(ge=1, le=1_024)]
+_SEARCHABLE = UNARY, BINARY, ROLLING, PAIRED, CROSS_SECTIONAL
 
 # The source's design: its operators, a linear pool that predicts close-to-close returns, and a monthly top decile.
 _SOURCE_DESIGN = {
@@ -33,6 +34,7 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
 
     # The formulas.
     language: Literal["wide", "paper"] = "wide"  # the operators and terms that the search writes with
+    operators: Names = ()  # if given, the search writes with these instead of the language's operators
     library: bool = True  # start from the built-in formulas, and search for what they miss
     windows: tuple[_Window, ...] = Field((1, 3, 5, 10, 20, 40, 60), min_length=1, max_length=32)  # in bars
     fields: Names = Field((), max_length=100)  # the user's own columns that formulas may read
@@ -136,6 +138,19 @@ class FactorsParams(LearningAgent.Params, GradientSettings, PortfolioParams):
     def label_bars(self) -> int:
         """The number of bars after a close until its label is known."""
         return self.horizon + (self.entry == "open")
+
+    @field_validator("operators")
+    @classmethod
+    def _check_operators(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        usable = [name for name, signature in OPERATORS.items() if signature in _SEARCHABLE]
+        for name in names:
+            if name not in usable:
+                raise ValueError(f"The search cannot write {name!r}. Choose from {', '.join(usable)}.")
+        # Without both, a search could begin a formula that no token continues.
+        signatures = {OPERATORS[name] for name in names if name not in ("Greater", "Less")}
+        if names and not signatures >= {BINARY, ROLLING}:
+            raise ValueError("Include an arithmetic operator, such as Div, and one with a window, such as Mean.")
+        return tuple(dict.fromkeys(names))
 
     @field_validator("fields")
     @classmethod

@@ -22,9 +22,9 @@ def grammar_for(params: FactorsParams, features: Collection[str]) -> Grammar:
     """Return the grammar of the search, with those of its leaves that the data's features allow."""
     leaves = [Formula(name) for name in (*PAPER_FEATURES, *params.fields) if name in features]
     if params.language == "paper":
-        return Grammar(leaves, params.windows, params.guided)
+        return Grammar(leaves, params.windows, params.guided, params.operators or tuple(PAPER_OPERATORS))
     leaves += [Formula("returns"), *terms(features).values()]
-    return Grammar(list(dict.fromkeys(leaves)), params.windows, params.guided, _WIDE_OPERATORS)
+    return Grammar(list(dict.fromkeys(leaves)), params.windows, params.guided, params.operators or _WIDE_OPERATORS)
 
 
 def fixed_formulas(params: FactorsParams, features: Collection[str]) -> list[Formula]:

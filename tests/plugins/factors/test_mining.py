@@ -16,6 +16,7 @@ from paperdesk.plugins.factors.params import FactorsParams
 from paperdesk.plugins.factors.policy import FormulaPolicy, PolicySearch
 from paperdesk.plugins.factors.ranker import Ranker
 from paperdesk.plugins.factors.search import GeneticSearch
+from paperdesk.plugins.factors.vocabulary import grammar_for
 from sklearn.linear_model import Lasso
 
 from paperdesk import InputError, threads
@@ -252,6 +253,21 @@ def test_every_pairing_learns_what_is_rewarded(search, encoder):
     params = FactorsParams(search=search, encoder=encoder, learning_rate=0.01, kl_limit=0.05, epochs=2, **SMALL)
     rates = success_rates(PolicySearch(Grammar(), params, 0), 40, lambda formula: formula.features == {"volume"})
     assert rates[0] < 0.2 and rates[-1] > 0.6
+
+
+@pytest.mark.parametrize("guided", [True, False])
+def test_a_search_writes_only_the_chosen_operators(guided):
+    grammar = grammar_for(FactorsParams(language="paper", operators="Div,Mean", guided=guided), ["open", "close"])
+    drafts = grammar.sample(200, np.random.default_rng(0))
+    assert drafts.legal.any(axis=2).all() and (all(drafts.formulas) or not guided)
+    parts = [part for formula in drafts.formulas if formula for part in formula.parts()]
+    assert {part.head for part in parts if part.operands} == {"Div", "Mean"}
+
+
+@pytest.mark.parametrize(("names", "problem"), [("Div,Mean,If", "cannot write 'If'"), ("Greater,Mean", "such as Div")])
+def test_operators_that_a_search_cannot_write_with_are_refused(names, problem):
+    with pytest.raises(ValueError, match=problem):
+        FactorsParams(operators=names)
 
 
 def test_the_genetic_search_breeds_what_is_fit():
