@@ -10,7 +10,7 @@ from pathlib import Path
 from ...daemon.settings import Config
 
 _FIRST, _LAST = date(2024, 7, 1), date(2024, 9, 30)
-_SEEDS = range(2)
+_SEEDS = [0]
 # The learning accounts, longest training first, with the pattern that is planted in each one's market.
 PATTERNS = {
     "factors": "30 stocks with lasting trends",
@@ -68,7 +68,17 @@ feed = "stocks"
 market = "cn"
 symbols = STOCKS
 train_days = 730
-params = { library = false, language = "paper", steps = 1_500, pool = 5, hidden = [16], portfolio = "equal", top = 6 }
+
+[accounts.factors.params]
+library = false
+language = "paper"
+operators = ["Div", "Sub", "Ref", "Mean"]  # each one takes a moment to compile
+neutral = []
+steps = 1_500
+pool = 5
+hidden = [16]
+portfolio = "equal"
+top = 6
 
 [accounts.sarl]
 agent = "sarl"
@@ -88,7 +98,7 @@ def write_config(folder: Path) -> Config:
 def start_process(path: Path) -> Config:
     """Set up a process for the functions below, and return the config that they take."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # starting a GPU takes longer than any of these trainings
-    gc.set_threshold(50_000)  # importing and compiling create many objects, which it would keep scanning
+    gc.disable()  # importing and compiling create many objects, which it would keep scanning
     return Config(path, environment=False)
 
 
@@ -112,6 +122,7 @@ def train_account(config: Config, name: str) -> None:
     from ...daemon.accounts.validation import RehearsalPeriod
     from ...daemon.data.market_data import MarketData
 
+    gc.freeze()  # `train` collects garbage, and need not scan what earlier work has left
     settings = config.settings.accounts[name]
     start = RehearsalPeriod(_FIRST, _LAST).start(settings.market)
     train(MarketData(config), AccountSpec(settings, config.folder, None), start, _SEEDS, config.folder / name)

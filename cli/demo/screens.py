@@ -21,14 +21,9 @@ from paperdesk.processes import WorkerProcess
 from paperdesk.reporting.text import bar_label
 from paperdesk.selection import JournalFilter
 
-from ...daemon.queries.status import status_report
-from ...daemon.queries.why import why_report
 from ...daemon.settings import Config
 from ...daemon.supervision.supervisor import stopped_by_signals
-from ...storage.reader import open_reader
 from ..output import console, print_json
-from ..views.desk import render_why
-from ..views.status import render_status
 from . import desk
 
 _BANNER = (
@@ -107,6 +102,10 @@ def _render_jobs(jobs: list[_Job], spinner: Spinner) -> RenderableType:
 
 def _show_rehearsal(rehearsal: Future[None], config: Config, screen: Console, stop: threading.Event) -> dict[str, Any]:
     """Show the desk's status until the rehearsal has ended, and return the last one."""
+    # The ledger's libraries are slow to import, and the trainings need not wait for that.
+    from ...daemon.queries.status import status_report
+    from ..views.status import render_status
+
     with Live(Text("Starting the daemon…"), console=screen, auto_refresh=False) as live:
         live.refresh()
         while not _wait_a_frame([rehearsal], stop):
@@ -128,6 +127,10 @@ def _wait_a_frame(futures: Collection[Future[None]], stop: threading.Event) -> s
 
 
 def _closing_screen(config: Config) -> RenderableType:
+    from ...daemon.queries.why import why_report
+    from ...storage.reader import open_reader
+    from ..views.desk import render_why
+
     with open_reader(config.state_dir) as reader:
         account = reader.account("pairs")
         explained = []
