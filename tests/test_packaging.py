@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from paperdesk import compile_cache
 from paperdesk.extras import install_command
+from scripts.requirements import demo_requirements, lowest_pins
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("paperdesk", "api", "cli", "daemon", "feeds", "plugins", "storage")
@@ -38,6 +39,17 @@ def test_an_extras_install_command_names_its_library_and_not_the_project(extra):
     libraries = install_command(extra).partition(" -m pip install ")[2].split()
     named = {Requirement(library.strip("'")).name for library in libraries}
     assert named and named <= {Requirement(library).name for library in declared}
+
+
+def test_the_lists_for_pip_follow_from_the_declared_requirements():
+    extras = {"dev": ["own[trees]", "pytest==9.1"], "trees": ["xgboost-cpu>=3.2,<4; python_version >= '3.9'"]}
+    project = {"name": "own", "dependencies": ["numpy<3,>=2.2", "requests[socks]>=2.32"]}
+    pyproject = {"project": project | {"optional-dependencies": extras}}
+    assert lowest_pins(pyproject) == ["numpy==2.2", "pytest==9.1", "requests==2.32", "xgboost-cpu==3.2"]
+    assert demo_requirements(pyproject | {"tool": {"paperdesk": {"unused-by-demo": ["requests"]}}}) == ["numpy<3,>=2.2"]
+    project["dependencies"].append("rich<15")
+    with pytest.raises(SystemExit, match="'rich<15' has no lowest version"):
+        lowest_pins(pyproject)
 
 
 def test_compiled_code_gets_a_private_folder_only_if_it_has_no_other(monkeypatch, tmp_path):

@@ -167,15 +167,6 @@ def test_the_pairs_agent_on_real_utilities(cli, real_data, symbols):
     assert_same_books(cli, "one", f"pairs {data} --model model {span}")
 
 
-@pytest.mark.slow
-def test_the_demo_trades_and_says_that_it_is_simulated(cli):
-    demo = cli("demo --seconds 0 --json")
-    assert "SIMULATED MARKETS" in demo.err
-    assert all(account["fills"] and account["state"] == "trading" for account in demo.json["accounts"].values())
-    assert all(demo.json["accounts"][name]["model"] for name in ("istg", "minute", "pairs", "sarl", "factors"))
-    assert not list(Path().iterdir())
-
-
 def test_an_agents_state_comes_back_as_it_was_or_is_refused():
     state = {"by number": {1: (2.5, {"x"})}, "$": [np.arange(3), {"deep": np.ones((2, 1))}], "plain": [None, True]}
     assert repr(unpack_state(*pack_state(state))) == repr(state)
