@@ -13,9 +13,9 @@ _FIRST, _LAST = date(2024, 7, 1), date(2024, 9, 30)
 _SEEDS = [0]
 # The learning accounts, longest training first, with the pattern that is planted in each one's market.
 PATTERNS = {
-    "factors": "30 stocks with lasting trends",
+    "factors": "20 stocks with lasting trends",
     "pairs": "spreads that revert",
-    "istg": "30 stocks with lasting trends",
+    "istg": "20 stocks with lasting trends",
     "sarl": "headlines that hint at the next move",
     "minute": "drifts within the day",
 }
@@ -35,7 +35,7 @@ agent = "pairs"
 model = "pairs"
 feed = "twins"
 market = "us"
-params = { rounds = 3, accounts = 16, batch = 64, learning_rate = 0.005 }
+params = { selection = "strict", rounds = 3, accounts = 16, batch = 64, learning_rate = 0.005 }
 
 [accounts]
 ggr = { agent = "ggr", feed = "twins", market = "us" }
@@ -73,6 +73,7 @@ train_days = 730
 library = false
 language = "paper"
 operators = ["Div", "Sub", "Ref", "Mean"]  # each one takes a moment to compile
+entry = "close"
 neutral = []
 steps = 1_500
 pool = 5
@@ -86,7 +87,7 @@ model = "sarl"
 feed = "headlines"
 market = "us"
 params = { folds = 2, classifier_steps = 50, steps = 100, check_every = 50, window = 10 }
-""".replace("STOCKS", str([f"{600_001 + number}.SH" for number in range(30)]))
+""".replace("STOCKS", str([f"{600_001 + number}.SH" for number in range(20)]))
 
 
 def write_config(folder: Path) -> Config:
