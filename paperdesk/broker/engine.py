@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
-from numba.types import none
+from numba.core.types import none
 
 from ..compiling import cached_njit
 from ..market import bars as bar_layout
