@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from pydantic import ConfigDict, Field
 
-from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
+from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Terms, Wait
 from paperdesk.broker.enums import Request, RequestKind
+from paperdesk.learning.device import CPU
 from paperdesk.learning.model import ManifestFacts, Model, Rate, Scale, read_facts
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
@@ -20,13 +21,14 @@ from paperdesk.replay import Replay
 from paperdesk.settings import StrictModel
 
 from .classifier import directional_accuracy
-from .features import PolicyInputs, future_returns
+from .costs import NO_SLIPPAGE, Costs
+from .features import as_tensors, future_returns, padded, policy_inputs
 from .learner import OnlineLearner
 from .network import Eiie
 from .news import require_extra
 from .params import SarlParams
 from .signals import trained_signal
-from .trading import Costs, min_trade_values, no_trade_band, rebalance
+from .trading import band_ratios, min_trade_values, min_weight_change, rebalance
 from .train import train_sarl
 
 MAX_SYMBOLS = 1_000
@@ -41,6 +43,7 @@ class _Costs(StrictModel):
     buying: float = Field(ge=0, lt=1)
     selling: float = Field(ge=0, lt=1)
     least_fee: Rate = 0.0
+    terms: Terms = NO_SLIPPAGE  # a model without them has its mean slippage in the fees
 
 
 class _Facts(ManifestFacts):
@@ -50,6 +53,9 @@ class _Facts(ManifestFacts):
     bars: int = Field(ge=1, lt=2**63)
     taught_until: int = Field(0, gt=-(2**63), lt=2**63)
     encoder: str = ""
+    signal_band: float = Field(0.0, ge=0, le=1e20)
+    news_share: float = Field(0.0, ge=0, le=1)
+    policy: str = ""
 
 
 class Sarl(LearningAgent):
@@ -72,7 +78,7 @@ class Sarl(LearningAgent):
 
     @classmethod
     def training_news(cls, params: SarlParams) -> bool:
-        return params.signal in ("auto", "news", "text")
+        return params.signal in ("auto", "news", "text", "simulated")
 
     @classmethod
     def reads_future(cls, params: SarlParams) -> bool:
@@ -89,15 +95,17 @@ class Sarl(LearningAgent):
 
     @property
     def reads_news(self) -> bool:
-        return self.model.manifest.facts.get("signal") in ("news", "text")
+        facts = self.model.manifest.facts
+        return facts.get("signal") in ("news", "text") or bool(facts.get("news_share"))
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         super().prepare(market, interval, symbols)
         self.check_training(self.params, market, symbols)
         params, facts = self.params, self.model.manifest.facts
-        read_facts(self.model, _Facts)
+        checked = read_facts(self.model, _Facts)
         self._signal = trained_signal(params, self.model)
-        self._costs = Costs(**facts["costs"])
+        self._costs = Costs(**dict(checked.costs)).with_commission(params.commission)
+        self._signal_band = checked.signal_band
         network = load_network(self.model, partial(Eiie, params, self._signal.width, facts), params.seed)
         self._online = None
         if params.online_steps:
@@ -109,20 +117,25 @@ class Sarl(LearningAgent):
     def describe(self) -> str:
         if self.reads_future(self.params):
             return "AN EXPERIMENT: the simulated labels are made from future prices, so nobody could have earned this."
-        return f"Its signal is {self.model.manifest.facts['signal']}."
+        facts = self.model.manifest.facts
+        return f"Its signal is {facts['signal']}. {facts.get('policy', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         predictions = self._signal.predict(panel)
-        inputs = PolicyInputs.of(panel, self.params.window, self._signal.as_input(predictions))
+        inputs = policy_inputs(
+            panel, self.params.window, self._signal.as_input(predictions), self._costs.slippage(panel)
+        )
         features = {f"_{name}": values for name, values in inputs._asdict().items()} | {
             "_signal_score": predictions[..., 0],
             "_price": np.nan_to_num(panel.bars["mark"]),
+            "_band": band_ratios(inputs, self._costs, self.params.band, self._signal_band),
             "_min_trade": min_trade_values(panel, inputs.ready, self._costs.least_fee),
         }
         if self._online:
             return features | {"_unseen": panel.clock["time"] > self.model.manifest.facts.get("taught_until", -np.inf)}
         rows = range(self.params.window - 1, self.params.window - 1 + len(panel))
-        return features | {"_scores": self._network.score_span(inputs.padded(rows.stop), rows).numpy().swapaxes(0, 1)}
+        scores = self._network.score_span(as_tensors(padded(inputs, rows.stop), CPU), rows)
+        return features | {"_scores": scores.numpy().swapaxes(0, 1)}
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         if self._online:
@@ -133,10 +146,11 @@ class Sarl(LearningAgent):
         ready = market.feature("_ready")
         held = quantities * market.feature("_price") / equity
         with torch.no_grad():
-            weights = self._network.weights(scores, torch.from_numpy(held), ready).numpy().mean(axis=(0, 1))
+            of_seeds = self._network.weights(scores, torch.from_numpy(held), torch.from_numpy(ready))
+        weights = of_seeds.numpy().mean(axis=(0, 1))
         min_trades = market.feature("_min_trade") / equity
-        band = no_trade_band(self.params.min_trade, ready)
-        targets = rebalance(weights[None, 1:], held[None], min_trades[None], band)[0]
+        min_change = min_weight_change(self.params.min_trade, ready)
+        targets = rebalance(weights[None, 1:], held[None], market.feature("_band"), min_trades[None], min_change)[0]
 
         asked = {symbol: target for symbol, target in zip(market.symbols, targets.tolist(), strict=True) if target >= 0}
         requests = {symbol: Request(RequestKind.WEIGHT, target) for symbol, target in asked.items()}
@@ -156,7 +170,7 @@ class Sarl(LearningAgent):
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
         findings = [_signal_finding(replay, self.params.labels)] if self.params.signal != "none" else []
-        if self.reads_news:
+        if self._signal.reads_news:
             findings.append(_news_finding(replay))
         return [*findings, horizons(replay)]
 
@@ -168,7 +182,7 @@ class Sarl(LearningAgent):
             "weights": {market.symbols[column]: shares[column] for column in shown} | {"cash": cash},
             "signal": {market.symbols[column]: scores[column] for column in shown if abs(scores[column]) <= 1},
         }
-        if self.reads_news and (stories := market.news(self.params.news_bars)):
+        if self._signal.reads_news and (stories := market.news(self.params.news_bars)):
             because["headlines"] = [
                 f"{utc_datetime(story.published):%m-%d %H:%M} {story.symbol}: {story.headline[:200]}"
                 for story in stories[: -_HEADLINES_SHOWN - 1 : -1]

@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from paperdesk import Panel
 from paperdesk.learning.checkpoint import EarlyStopping
+from paperdesk.learning.device import upload
 from paperdesk.learning.policy_gradient import Learner
 from paperdesk.learning.settings import GradientSettings
 from paperdesk.learning.training import one_torch_thread
@@ -19,7 +20,7 @@ from paperdesk.market.rolling import rolling_mean
 from .features import DELAY, future_returns
 from .params import SarlParams
 
-_GAIN = 10.0  # a signal score of a tenth is a strong one
+SIGNAL_GAIN = 10.0  # a signal score of a tenth is a strong one
 _DECIMALS = 4  # far coarser than the last bits in which one batch size differs from another
 _HELD_OUT_EVERY, _MAX_HELD_OUT = 5, 8_192  # bars, and examples
 _CHECK_EVERY, _PATIENCE = 25, 4
@@ -49,9 +50,9 @@ class Signal(nn.Module):
         values = np.nan_to_num(predictions)
         paper, bars = self.params.inputs == "paper", self.params.news_bars
         if not self.reads_news:
-            return np.sign(values) if paper else _GAIN * values
+            return np.sign(values) if paper else SIGNAL_GAIN * values
         means = rolling_mean(np.pad(values, ((bars - 1, 0), (0, 0), (0, 0))), bars)[bars - 1 :]
-        return means[..., 1:] if paper else _GAIN * np.concatenate([values, means], axis=-1)
+        return means[..., 1:] if paper else SIGNAL_GAIN * np.concatenate([values, means], axis=-1)
 
 
 class Examples(NamedTuple):
@@ -59,7 +60,7 @@ class Examples(NamedTuple):
 
     rows: np.ndarray
     columns: np.ndarray
-    inputs: Callable[[np.ndarray], Any]  # gives the batch for these example indices
+    inputs: Callable[[np.ndarray], Any]  # gives the batch for these example indices, on the classifier's device
 
 
 class Classifier(Signal):
@@ -74,6 +75,10 @@ class Classifier(Signal):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)  # so that a classifier that learns nothing scores zero
 
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
     def examples(self, panel: Panel) -> Examples:
         raise NotImplementedError
 
@@ -87,7 +92,7 @@ class Classifier(Signal):
 
     def predict_into(self, predictions: np.ndarray, examples: Examples, indices: np.ndarray) -> None:
         logits, hidden = self.infer(examples, indices)
-        values = torch.cat([(logits[:, None] / 2).tanh(), hidden], dim=1).numpy()
+        values = torch.cat([(logits[:, None] / 2).tanh(), hidden], dim=1).numpy(force=True)
         predictions[examples.rows[indices], examples.columns[indices]] = values.round(_DECIMALS)
 
     @torch.no_grad()
@@ -116,31 +121,34 @@ class OutOfFoldPredictor:
         # Parts are equal in examples and not in time, since a news archive may cover only some of the span.
         within = examples.rows[(examples.rows >= span.start) & (examples.rows < span.stop)]
         self._borders = [*within[len(within) * np.arange(1, params.folds) // params.folds], span.stop, len(panel)]
-        self._returns = torch.from_numpy(future_returns(panel, params.labels)[examples.rows, examples.columns]).float()
+        self._returns = future_returns(panel, params.labels)[examples.rows, examples.columns].astype(np.float32)
 
     @one_torch_thread()
     def fit(self, fold: int, deadline: float) -> bool:
         """Train on one fold, keeping the weights with the best held-out loss. Return False only if time ran out."""
         classifier, params = self._classifier, self._classifier.params
         rows, returns = self._examples.rows, self._returns
-        labelled = (rows >= self._span.start) & (rows + DELAY < self._borders[fold]) & (returns != 0).numpy()
+        labelled = (rows >= self._span.start) & (rows + DELAY < self._borders[fold]) & (returns != 0)
         train, held_out = (np.flatnonzero(labelled & ((rows % _HELD_OUT_EVERY == 0) == out)) for out in (False, True))
         if not (len(train) and len(held_out)):
             return True
         generator = np.random.default_rng([self._seed, fold])
         held_out = generator.permutation(held_out)[:_MAX_HELD_OUT]
-        weights = _sample_weights(returns, train) if params.labels == "fills" else torch.ones_like(returns)
+        weights = _sample_weights(returns, train) if params.labels == "fills" else np.ones_like(returns)
+        targets = upload(np.stack([returns > 0, weights], dtype=np.float32), classifier.device)
 
         def loss_of(logits: Tensor, indices: np.ndarray) -> Tensor:
-            return binary_cross_entropy_with_logits(logits, (returns[indices] > 0).float(), weights[indices])
+            rises, sample_weights = targets.index_select(1, upload(indices, classifier.device))
+            return binary_cross_entropy_with_logits(logits, rises, sample_weights)
 
         def validation_score() -> np.ndarray:
-            return -loss_of(classifier.infer(self._examples, held_out)[0], held_out).numpy()[None]
+            return -loss_of(classifier.infer(self._examples, held_out)[0], held_out).numpy(force=True)[None]
 
-        classifier.select_vocabulary(self._examples, train, returns[train].numpy())
+        classifier.select_vocabulary(self._examples, train, returns[train])
         settings = GradientSettings.model_validate({"learning_rate": params.classifier_rate, "clip_norm": 1})
         learner = Learner(classifier, settings)
-        stopping = EarlyStopping({name: tensor[None] for name, tensor in classifier.state_dict().items()}, _PATIENCE)
+        learned = {str(index): parameter.detach()[None] for index, parameter in enumerate(learner.parameters)}
+        stopping = EarlyStopping(learned, _PATIENCE)
         stopping.record(validation_score())
         in_time = True
         for step in range(1, params.classifier_steps + 1):
@@ -161,11 +169,11 @@ class OutOfFoldPredictor:
         self._classifier.predict_into(self.predictions, self._examples, np.flatnonzero(in_part))
 
 
-def _sample_weights(returns: Tensor, train: np.ndarray) -> Tensor:
+def _sample_weights(returns: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Return a weight for each return that grows with its size, and balances the rises and falls among `train`."""
-    sizes = (returns.abs() / returns[train].abs().mean()).clamp(max=_MAX_SAMPLE_WEIGHT)
-    up, down = ((sizes * side)[train].mean().clamp(min=0.1) for side in (returns > 0, returns <= 0))
-    return sizes / (2 * torch.where(returns > 0, up, down))
+    sizes = np.minimum(np.abs(returns) / np.abs(returns[train]).mean(), _MAX_SAMPLE_WEIGHT)
+    up, down = (max((sizes * side)[train].mean(), 0.1) for side in (returns > 0, returns <= 0))
+    return sizes / (2 * np.where(returns > 0, up, down))
 
 
 def directional_accuracy(scores: np.ndarray, returns: np.ndarray) -> dict[str, float]:

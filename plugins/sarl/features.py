@@ -1,33 +1,53 @@
 """The policy's inputs and the classifiers' labels. All are price ratios, so none depends on where a span begins."""
 
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from paperdesk import Panel
+from paperdesk.learning.device import upload
 from paperdesk.market.venues import VENUES
+
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 DELAY = 2  # weights chosen at one close are bought at the next open, and held until the open after that
 
 
-class PolicyInputs(NamedTuple):
+class PolicyInputs(NamedTuple, Generic[Array]):
     """The arrays, each of bars × symbols, from which the policy chooses its weights and computes its rewards."""
 
-    ratios: np.ndarray  # × 3: the previous close, the high and the low, each divided by the close
-    relatives: np.ndarray  # see `price_relatives`
-    ready: np.ndarray  # see `ready_mask`
-    signal: np.ndarray  # × the signal's width
+    ratios: Array  # × 3: the previous close, the high and the low, each divided by the close
+    relatives: Array  # see `price_relatives`
+    ready: Array  # see `ready_mask`
+    signal: Array  # × the signal's width
+    spread: Array  # this and `impact` are from `Costs.slippage`
+    impact: Array
 
-    @classmethod
-    def of(cls, panel: Panel, window: int, signal: np.ndarray) -> Self:
-        return cls(_price_ratios(panel), price_relatives(panel), ready_mask(panel, window), signal.astype(np.float32))
 
-    def padded(self, length: int) -> Self:
-        """Return these inputs with enough flat, untradable bars in front to make `length` bars."""
-        return self._make(
-            np.concatenate([np.full((length - len(values), *values.shape[1:]), blank, values.dtype), values])
-            for values, blank in zip(self, (1, 1, False, 0), strict=True)
-        )
+def policy_inputs(
+    panel: Panel, window: int, signal: np.ndarray, slippage: tuple[np.ndarray, np.ndarray]
+) -> PolicyInputs[np.ndarray]:
+    rounded = (values.astype(np.float32) for values in (signal, *slippage))
+    return PolicyInputs(_price_ratios(panel), price_relatives(panel), ready_mask(panel, window), *rounded)
+
+
+def padded(inputs: PolicyInputs[np.ndarray], length: int) -> PolicyInputs[np.ndarray]:
+    """Return the inputs with enough flat, untradable bars in front to make `length` bars."""
+    return inputs._make(
+        np.concatenate([np.full((length - len(values), *values.shape[1:]), blank, values.dtype), values])
+        for values, blank in zip(inputs, (1, 1, False, 0, 0, 0), strict=True)
+    )
+
+
+def as_tensors(inputs: PolicyInputs[np.ndarray], device: torch.device) -> PolicyInputs[Tensor]:
+    return PolicyInputs(*(upload(values, device) for values in inputs))
+
+
+def rows_of(table: Tensor, rows: Tensor) -> Tensor:
+    """Return `table[rows]`, by an operation that is several times as fast on a CPU."""
+    return table.index_select(0, rows.view(-1)).view(*rows.shape, *table.shape[1:])
 
 
 def _price_ratios(panel: Panel) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Gradient updates of the portfolio policy, in training and online while it trades."""
 
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,106 +11,112 @@ from torch.distributions import Dirichlet
 from torch.nn.functional import pad
 
 from paperdesk import MarketView
+from paperdesk.learning.device import CPU, captured, upload
 from paperdesk.learning.policy_gradient import ON_POLICY, Learner, OnPolicy, Rollout
 from paperdesk.learning.settings import GradientSettings
 from paperdesk.learning.training import one_torch_thread
 
-from .features import DELAY, PolicyInputs
-from .network import Eiie, softmax_with_cash
+from .costs import Costs, Rewards
+from .features import DELAY, PolicyInputs, as_tensors, padded, rows_of
+from .network import Eiie
 from .params import SarlParams
-from .trading import Costs
+
+Generators = Sequence[np.random.Generator]
 
 _CONCENTRATION, _MIN_CONCENTRATION = 50.0, 0.2
-_WARM_START_GAINS, _WARM_START_CASH_SCORES = (0.3, 1.0, 3.0), (-2.0, 1.0, 3.0, 8.0)
-_WARM_START_MIN_T = 2.0  # standard errors
-_UNCOUPLED: Any = {"clip_norm": 1e9, "normalise": False, "entropy": 0}  # a norm or mean over seeds would couple them
+_STEPS_DRAWN_AT_ONCE = 4_096
+# A norm or a mean over the seeds would couple them.
+_UNCOUPLED: Any = {"clip_norm": 1e9, "normalise": False, "entropy": 0}
 
 
 class PortfolioLearner:
-    """Trains each seed's policy independently, on batches of consecutive bars, to maximise log return after costs."""
+    """Trains each seed's policy independently, on batches of consecutive bars, to maximise log return after costs.
 
-    def __init__(self, network: Eiie, params: SarlParams, costs: Costs, slippage: np.ndarray) -> None:
-        """A trade pays `costs` plus `slippage`, which holds a share of the value traded for each bar and symbol."""
-        self.network, self._params = network, params
-        self._costs, self._slippage = costs, slippage
-        if params.commission is not None:
-            self._costs, self._slippage = Costs(params.commission, params.commission), np.zeros_like(slippage)
-        bars, symbols = slippage.shape
+    It works on the network's device, with all seeds in each call.
+    """
+
+    def __init__(self, network: Eiie, params: SarlParams, costs: Costs, bars: int, symbols: int) -> None:
+        self.network, self._params, self._costs = network, params, costs
+        seeds, self._device = len(network.cash), network.cash.device
         # The portfolio-vector memory of Jiang et al.: the weights last chosen for each bar, with cash first.
-        self.memory = np.full((len(network.cash), bars, symbols + 1), 1 / (symbols + 1), np.float32)
+        self.memory = torch.full((seeds, bars, symbols + 1), 1 / (symbols + 1), device=self._device)
+        self._first_cells = bars * torch.arange(seeds, device=self._device)[:, None]
         settings = GradientSettings(learning_rate=params.learning_rate, batch=params.batch, **_UNCOUPLED)
         self._policy = _DirichletPolicy(network)
         self._learner = ON_POLICY.get(params.algorithm, Learner)(self._policy, settings)
 
-    def update(self, inputs: PolicyInputs, span: range, generators: Sequence[np.random.Generator]) -> np.ndarray:
-        """Take one step on a batch whose returns are known by the end of `span`, and return each seed's mean reward."""
-        network = self.network
+    def load(self, inputs: PolicyInputs[np.ndarray], span: range) -> None:
+        """Put the inputs on the device. Batches will be those whose returns are known by the end of `span`."""
+        self.inputs = as_tensors(inputs, self._device)
+        self._rewards = Rewards(inputs, self._costs, self._device)
         size = min(self._params.batch, len(span) - DELAY)
-        starts = batch_starts(span[: len(span) - DELAY - size + 1], self._params.recency, generators)
-        seeds, rows = np.arange(len(starts))[:, None], starts[:, None] + np.arange(size)
-        stored, ready = torch.from_numpy(self.memory[seeds, rows - 1]), inputs.ready[rows]
+        self._starts = span[: len(span) - DELAY - size + 1]
+        self._offsets = torch.arange(size, device=self._device)
+        self._deterministic_update = captured(self._update_deterministic, self._device)
 
-        def batch_weights() -> Tensor:
-            return network.weights(network.scores(inputs, rows), stored[..., 1:], ready)
-
-        with torch.set_grad_enabled(not isinstance(self._learner, OnPolicy)):
-            weights = batch_weights()
-            previous = torch.cat([stored[:, :1], weights[:, :-1]], dim=1)
-            rewards = self._rewards(inputs, rows, previous, weights)
+    def updates(self, count: int, generators: Generators) -> Iterator[Tensor]:
+        """Take `count` steps, and after each yield every seed's mean reward, on the device."""
+        update, at_once = self._deterministic_update, _STEPS_DRAWN_AT_ONCE
         if isinstance(self._learner, OnPolicy):
-            actions = _sample_dirichlet(weights, generators)
-            feasible = actions * pad(torch.from_numpy(ready), (1, 0), value=True)
-            feasible /= feasible.sum(-1, keepdim=True)
-            # The policy's own mean is the baseline. It met the same prices, so no critic could do as well.
-            advantages = (self._rewards(inputs, rows, previous, feasible) - rewards).T / network.scale
-            self._policy.batch_weights = batch_weights
-            rollout = Rollout(torch.arange(size), actions.transpose(0, 1), advantages, torch.zeros_like(advantages))
-            self._learner.update(rollout, np.random.default_rng(0))
-        else:
-            self._learner.step(network.l2_penalty() - rewards.sum() / (size * network.scale))
-        self.memory[seeds, rows] = weights.detach().numpy()
-        return rewards.detach().numpy().mean(axis=1)
+            update, at_once = partial(self._update_stochastic, self._learner, generators), 1
+        for done in range(0, count, at_once):
+            starts = batch_starts(self._starts, self._params.recency, min(at_once, count - done), generators)
+            yield from map(update, upload(starts[..., None], self._device))
 
-    @torch.no_grad()
-    def warm_start(self, inputs: PolicyInputs, span: range) -> None:
-        """Initialise the policy to follow the signal, if one of a grid of simple rules clearly beats ignoring it.
+    def _update_deterministic(self, starts: Tensor) -> Tensor:
+        rows, stored = self._batch(starts)
+        weights = self._weights(rows, stored)
+        rewards = self._rewards(rows, _previous(stored, weights), weights)
+        self._learner.step(self.network.l2_penalty() - rewards.sum() / (rows.shape[1] * self.network.scale))
+        self._remember(rows, weights.detach())
+        return rewards.detach().mean(dim=1)
 
-        Gradients would not get there: from equal weights, every small step toward waiting in cash loses.
-        """
-        rows = np.array([span[: len(span) - DELAY]])
-        signal_scores = torch.from_numpy(inputs.signal[rows][..., 0])
-        trends = np.log(inputs.relatives[span]).mean(axis=0)
-        inputs = inputs._replace(relatives=inputs.relatives / np.exp(trends))  # or the span's drift would decide
+    def _update_stochastic(self, learner: OnPolicy, generators: Generators, starts: Tensor) -> Tensor:
+        rows, stored = self._batch(starts)
+        with torch.no_grad():
+            weights = self._weights(rows, stored)
+        previous = _previous(stored, weights)
+        rewards = self._rewards(rows, previous, weights)
+        actions = _sample_dirichlet(weights, generators)
+        feasible = actions * pad(rows_of(self.inputs.ready, rows), (1, 0), value=True)
+        feasible /= feasible.sum(-1, keepdim=True)
+        # The policy's own mean is the baseline. It met the same prices, so no critic could do as well.
+        advantages = (self._rewards(rows, previous, feasible) - rewards).T / self.network.scale
+        self._policy.batch_weights = partial(self._weights, rows, stored)
+        rollout = Rollout(self._offsets, actions.transpose(0, 1), advantages, torch.zeros_like(advantages))
+        learner.update(rollout, np.random.default_rng(0))
+        self._remember(rows, weights)
+        return rewards.mean(dim=1)
 
-        def rewards_of(gain: float, cash: float) -> Tensor:
-            weights = softmax_with_cash(gain * signal_scores - cash, inputs.ready[rows])
-            return self._rewards(inputs, rows[:, 1:], weights[:, :-1], weights[:, 1:])[0]
+    def _batch(self, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each seed's rows, and the weights that the memory holds for the rows before them."""
+        rows = starts + self._offsets
+        return rows, rows_of(self.memory.flatten(0, 1), rows + self._first_cells - 1)
 
-        grid = {rule: rewards_of(*rule) for rule in product(_WARM_START_GAINS, _WARM_START_CASH_SCORES)}
-        (gain, cash), rewards = max(grid.items(), key=lambda item: float(item[1].mean()))
-        excess = rewards - rewards_of(0, float(self.network.cash[0]))
-        if excess.mean() > _WARM_START_MIN_T * torch.minimum(excess.std(), rewards.std()) / len(excess) ** 0.5:
-            self.network.for_signal[:, 0], self.network.cash[:] = gain, cash
+    def _weights(self, rows: Tensor, stored: Tensor) -> Tensor:
+        scores = self.network.scores(self.inputs, rows)
+        return self.network.weights(scores, stored[..., 1:], rows_of(self.inputs.ready, rows))
 
-    def _rewards(self, inputs: PolicyInputs, rows: np.ndarray, previous: Tensor, weights: Tensor) -> Tensor:
-        """Return the log return, after costs, of choosing `weights` at each row when `previous` was chosen before."""
-        before, after = (pad(torch.from_numpy(inputs.relatives[rows + DELAY - n]), (1, 0), value=1.0) for n in (1, 0))
-        drifted = previous * before
-        remainder = self._costs.remainder(drifted / drifted.sum(-1, keepdim=True), weights, self._slippage[rows + 1])
-        return (remainder * (weights * after).sum(-1)).log()
+    def _remember(self, rows: Tensor, weights: Tensor) -> None:
+        self.memory.flatten(0, 1).index_copy_(0, (rows + self._first_cells).view(-1), weights.flatten(0, 1))
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return self._learner.snapshot() | {"memory": self.memory}
+        return self._learner.snapshot() | {"memory": self.memory.numpy(force=True).copy()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         self._learner.restore(arrays)
-        self.memory = arrays["memory"].copy()
+        self.memory.copy_(torch.tensor(arrays["memory"]))
 
 
-def batch_starts(choices: range, recency: float, generators: Sequence[np.random.Generator]) -> np.ndarray:
-    """Return one of `choices` for each generator, a geometric distance with p = `recency` back from the last."""
+def _previous(stored: Tensor, weights: Tensor) -> Tensor:
+    return torch.cat([stored[:, :1], weights[:, :-1]], dim=1)
+
+
+def batch_starts(choices: range, recency: float, count: int, generators: Generators) -> np.ndarray:
+    """Return `count` × generators of `choices`, each a geometric distance with p = `recency` back from the last."""
+    distances = np.stack([generator.geometric(recency, count) - 1 for generator in generators], axis=1)
     # A geometric distribution has no memory, so wrapping it round is the same as drawing again.
-    return np.array([choices[-1 - (generator.geometric(recency) - 1) % len(choices)] for generator in generators])
+    return choices[-1] - distances % len(choices)
 
 
 class _DirichletPolicy(nn.Module):
@@ -124,17 +130,18 @@ class _DirichletPolicy(nn.Module):
 
     def forward(self, bars: Tensor) -> tuple[Dirichlet, Tensor]:
         policy = Dirichlet(_concentrations(self.batch_weights().transpose(0, 1)[bars]), validate_args=False)
-        return policy, torch.zeros(policy.batch_shape)
+        return policy, torch.zeros(policy.batch_shape, device=bars.device)
 
 
 def _concentrations(weights: Tensor) -> Tensor:
     return weights * _CONCENTRATION + _MIN_CONCENTRATION
 
 
-def _sample_dirichlet(weights: Tensor, generators: Sequence[np.random.Generator]) -> Tensor:
-    shapes = _concentrations(weights).numpy()
+def _sample_dirichlet(weights: Tensor, generators: Generators) -> Tensor:
+    """Return weights drawn around these. The draws depend on them, so this waits for the device."""
+    shapes = _concentrations(weights).numpy(force=True)
     draws = np.stack([generator.gamma(shape) for generator, shape in zip(generators, shapes, strict=True)]) + 1e-20
-    return torch.from_numpy(draws / draws.sum(-1, keepdims=True)).float()
+    return upload((draws / draws.sum(-1, keepdims=True)).astype(np.float32), weights.device)
 
 
 class OnlineLearner:
@@ -151,27 +158,27 @@ class OnlineLearner:
         """Update the policy on the latest bars, save it in `state`, and return its scores for the current bar."""
         learner = self._learner = self._learner or self._resume(market, state)
         length = self._span.stop
-        inputs = PolicyInputs(*(market.recent(f"_{name}", length) for name in PolicyInputs._fields)).padded(length)
+        inputs = padded(PolicyInputs(*(market.recent(f"_{name}", length) for name in PolicyInputs._fields)), length)
         elapsed = age - state.get("learned at", age)
-        learner.memory = learner.memory[:, np.minimum(np.arange(length) + elapsed, length - 1)]
+        learner.memory.copy_(learner.memory[:, np.minimum(np.arange(length) + elapsed, length - 1)])
 
         # On bars that the classifier was trained on, its signal is too good to be true.
         unseen = range(length - int(market.recent("_unseen", len(self._span)).sum()), length)
         if len(unseen) >= min(self._params.batch, len(self._span) // 2) + 2:
             generators = [np.random.default_rng([seed, abs(market.label)]) for seed in self._seeds]
-            for _ in range(self._params.online_steps):
-                learner.update(inputs, unseen, generators)
+            learner.load(inputs, unseen)
+            list(learner.updates(self._params.online_steps, generators))
         state.update({"learned": learner.snapshot(), "learned at": age})
-        return self._network.score_span(inputs, self._span[-1:])
+        return self._network.score_span(as_tensors(inputs, CPU), self._span[-1:])
 
     def _resume(self, market: MarketView, state: dict[str, Any]) -> PortfolioLearner:
-        no_slippage = np.zeros((self._span.stop, len(market.symbols)))  # the model's costs include its mean slippage
-        learner = PortfolioLearner(self._network, self._params, self._costs, no_slippage)
+        learner = PortfolioLearner(self._network, self._params, self._costs, self._span.stop, len(market.symbols))
         present = np.append(True, market.members)
-        learner.memory[:] = present / present.sum()  # only today's members, or a later listing would be look-ahead
+        # Only today's members count, or a later listing would be look-ahead.
+        learner.memory[:] = torch.from_numpy(present / present.sum())
         digest, seeds, symbols, bars = state.get("learned for", [None] * 4)
         if (digest, seeds) == (self._digest, self._seeds):
-            memory = learner.memory
+            memory = learner.memory.numpy()
             if bars == self._span.stop:
                 memory = _reindex(state["learned"]["memory"], symbols, market.symbols)
             learner.restore(state["learned"] | {"memory": memory})

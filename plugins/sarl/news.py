@@ -1,40 +1,32 @@
 """The classifiers that read news: an attention network over word vectors, and a pretrained sentence encoder."""
 
-import gzip
 import re
 import sqlite3
-import zlib
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha256
-from io import BufferedIOBase
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from platformdirs import user_cache_path
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from paperdesk import InputError, Panel
 from paperdesk.extras import import_extra
+from paperdesk.learning.device import upload
 from paperdesk.market.news import Story, words_of
 
 from .classifier import Classifier, Examples
 from .params import SarlParams
+from .vocabulary import join_phrases
 
 _EMBEDDING_SIZE = 32
 _UNITS = 50  # in each direction of a GRU; both classifiers' vectors have twice as many values
 _MAX_WORDS, _MAX_SENTENCES, _BODY_SENTENCES = 48, 24, 3
-_MAX_VOCABULARY, _MIN_COUNT = 20_000, 3
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])")
-_ALWAYS_KEPT = 20_000  # an embedding file's first words, which are its commonest, even if training never met them
-_MAX_LINE_BYTES = 100_000
-_FIX = "Give GloVe's .txt, fastText's .vec, or word2vec's .txt or .bin; each may be gzipped."
 _PROBE = "Profit rose, and 利润下降."  # its vector identifies an encoder
 
 
@@ -52,10 +44,16 @@ def _sentences(stories: Sequence[Story]) -> list[list[str]]:
     return [words for words in sentences if words][-_MAX_SENTENCES:]
 
 
-def common_words(panel: Panel) -> list[str]:
-    sentences = (sentence for stories in documents_in(panel)[2] for sentence in _sentences(stories))
-    counts = Counter(word for sentence in sentences for word in sentence)
-    return [word for word, count in counts.most_common(_MAX_VOCABULARY) if count >= _MIN_COUNT]
+def sentences_in(panel: Panel) -> list[list[str]]:
+    return [sentence for stories in documents_in(panel)[2] for sentence in _sentences(stories)]
+
+
+class _Documents(NamedTuple):
+    """A batch of documents, each of which is one symbol's news in one bar."""
+
+    words: np.ndarray  # the word ids of all their sentences, one after another
+    sentence_lengths: np.ndarray  # in words
+    lengths: np.ndarray  # in sentences
 
 
 class NewsClassifier(Classifier):
@@ -76,11 +74,19 @@ class NewsClassifier(Classifier):
 
     def examples(self, panel: Panel) -> Examples:
         rows, columns, documents = documents_in(panel)
-        encoded = [
-            [torch.tensor([self._word_ids.get(word, 0) for word in words]) for words in _sentences(stories)]
-            for stories in documents
-        ]
-        return Examples(rows, columns, lambda indices: [encoded[index] for index in indices])
+        encoded = [self._encode(stories) for stories in documents]
+
+        def batch(indices: np.ndarray) -> _Documents:
+            return _Documents(*map(np.concatenate, zip(*(encoded[index] for index in indices), strict=True)))
+
+        return Examples(rows, columns, batch)
+
+    def _encode(self, stories: Sequence[Story]) -> _Documents:
+        sentences = _sentences(stories)
+        if self.params.phrases:
+            sentences = [join_phrases(sentence, self._word_ids) for sentence in sentences]
+        words = [self._word_ids.get(word, 0) for sentence in sentences for word in sentence]
+        return _Documents(np.array(words), np.array([*map(len, sentences)]), np.array([len(sentences)]))
 
     def select_vocabulary(self, examples: Examples, indices: np.ndarray, returns: np.ndarray) -> None:
         """Mask the words that have no significant effect on returns, and embed those of one direction close together.
@@ -91,21 +97,19 @@ class NewsClassifier(Classifier):
 
         if self.params.false_words == 1 or not self.embedding.weight.requires_grad:
             return
-        documents = [np.unique(np.concatenate(document)) for document in examples.inputs(indices)]
+        documents = [np.unique(examples.inputs(index).words) for index in indices[:, None]]
         words, size = np.concatenate(documents), len(self.heeded)
         z_scores = ((returns - returns.mean()) / (returns.std() + 1e-12)).clip(-3, 3)
         totals = np.bincount(words, z_scores.repeat([len(document) for document in documents]), size)
         p_values = 2 * norm.sf(np.abs(totals) / np.sqrt(np.bincount(words, minlength=size) * z_scores.var() + 1e-12))
-        self.heeded.copy_(torch.from_numpy(false_discovery_control(p_values) <= self.params.false_words))
-        self.hints[:, 0] = torch.from_numpy(np.sign(totals)) * self.heeded
+        heeded = false_discovery_control(p_values) <= self.params.false_words
+        self.heeded.copy_(torch.from_numpy(heeded))
+        self.hints.copy_(torch.from_numpy(np.sign(totals) * heeded)[:, None])
 
-    def forward(self, documents: list[list[Tensor]]) -> Tensor:
-        sentences = [sentence for document in documents for sentence in document]
-        words = pad_sequence(sentences)
+    def forward(self, documents: _Documents) -> Tensor:
+        words = upload(documents.words, self.device)
         vectors = self.embedding(words * self.heeded[words]) + self.hints[words]
-        encoded = self.over_words(vectors, [len(sentence) for sentence in sentences])
-        lengths = [len(document) for document in documents]
-        return self.over_sentences(pad_sequence(encoded.split(lengths)), lengths)
+        return self.over_sentences(self.over_words(vectors, documents.sentence_lengths), documents.lengths)
 
 
 class _Attention(nn.Module):
@@ -116,52 +120,17 @@ class _Attention(nn.Module):
         self.gru = nn.GRU(inputs, _UNITS, bidirectional=True)
         self.relevance = nn.Sequential(nn.Linear(2 * _UNITS, 2 * _UNITS), nn.Tanh(), nn.Linear(2 * _UNITS, 1, False))
 
-    def forward(self, sequences: Tensor, lengths: list[int]) -> Tensor:
-        steps, counts = pad_packed_sequence(self.gru(pack_padded_sequence(sequences, lengths, enforce_sorted=False))[0])
-        padding = (torch.arange(len(steps))[:, None] >= counts)[..., None]
-        return (steps * self.relevance(steps).masked_fill(padding, -torch.inf).softmax(0)).sum(0)
-
-
-def read_embeddings(path: Path, wanted: Collection[str]) -> tuple[list[str], np.ndarray]:
-    """Return the lower-case words and the vectors of an embedding file's first 20,000 entries and any `wanted`."""
-    found: dict[str, np.ndarray] = {}
-    binary = ".bin" in path.suffixes
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            for rank, (spelling, values) in enumerate(_binary_entries(file) if binary else _text_entries(file)):
-                word = spelling.decode(errors="replace").casefold()
-                if word not in found and (rank < _ALWAYS_KEPT or word in wanted):
-                    found[word] = np.frombuffer(values, "<f4") if binary else np.array(values.split(), np.float32)
-        vectors = np.stack(list(found.values()))
-        if not (vectors.size and np.isfinite(vectors).all()):
-            raise ValueError("a word has no numbers, or one that is not finite")
-    except OSError as error:
-        raise InputError(f"embeddings = {path} cannot be read ({error.strerror or error}). {_FIX}") from None
-    except (ValueError, EOFError, zlib.error) as error:
-        raise InputError(f"embeddings = {path} holds no word vectors ({str(error)[:80]}). {_FIX}") from None
-    if not found.keys() & wanted:
-        raise InputError(f"embeddings = {path} has none of the news' words. Give a file in their language, or none.")
-    return list(found), vectors
-
-
-def _text_entries(file: BufferedIOBase) -> Iterator[tuple[bytes, bytes]]:
-    lines = iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
-    first = next(lines, b"")
-    has_header = len(first.split()) == 2 and first.split()[1].isdigit()
-    size = int(first.split()[1]) if has_header else len(first.split()) - 1
-    for line in lines if has_header else chain([first], lines):
-        word, _, values = line.strip().partition(b" ")
-        if word and values.count(b" ") < size:  # a few of GloVe's words have spaces in them
-            yield word, values
-
-
-def _binary_entries(file: BufferedIOBase) -> Iterator[tuple[bytes, bytes]]:
-    count, size = map(int, file.readline(100).split())
-    for _ in range(count):
-        word = b"".join(iter(lambda: file.read(1).strip(b" "), b"")).strip()
-        if len(values := file.read(4 * size)) < 4 * size:
-            raise ValueError("it ends too soon")
-        yield word, values
+    def forward(self, vectors: Tensor, lengths: np.ndarray) -> Tensor:
+        """Return a vector for each sequence. `vectors` holds the steps of all of them, one sequence after another."""
+        # The host lays out the batch, longest sequence first, so that nothing is read back from the device.
+        order = np.argsort(-lengths, kind="stable")
+        positions = np.arange(lengths.max())[:, None]
+        present = positions < lengths[order]
+        steps = ((lengths.cumsum() - lengths)[order] + positions)[present]
+        packed = PackedSequence(vectors.index_select(0, upload(steps, vectors.device)), torch.tensor(present.sum(1)))
+        outputs = pad_packed_sequence(self.gru(packed)[0])[0]
+        relevance = self.relevance(outputs).masked_fill(upload(~present[..., None], vectors.device), -torch.inf)
+        return (outputs * relevance.softmax(0)).sum(0).index_select(0, upload(order.argsort(), vectors.device))
 
 
 class _Encoder:
@@ -215,10 +184,11 @@ class TextClassifier(Classifier):
         vectors = self.encoder.vectors([story.headline for stories in documents for story in stories])
         counts = np.array([len(stories) for stories in documents], int)
         means = np.add.reduceat(vectors.astype(float), counts.cumsum() - counts) / counts[:, None]
-        return Examples(rows, columns, means.__getitem__)
+        table = upload(means, self.device).to(self.head.weight.dtype)
+        return Examples(rows, columns, lambda indices: table.index_select(0, upload(indices, self.device)))
 
-    def forward(self, vectors: np.ndarray) -> Tensor:
-        return self.layer(torch.from_numpy(vectors).to(self.head.weight.dtype)).tanh()
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.layer(vectors).tanh()
 
 
 def require_extra() -> Any:

@@ -19,9 +19,11 @@ class SarlParams(LearningAgent.Params):
     # The signal.
     signal: _Signal = "auto"  # what predicts the next move; `auto` is `news` if there is enough, or else `prices`
     embeddings: Path | None = None  # for `news`: a GloVe, word2vec or fastText file
+    pretrained: bool = False  # for `news` without `embeddings`: download word vectors, instead of learning them
+    phrases: bool = False  # for `news`: read the frequent phrases of the training span as single words
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # for `text`: a name or a folder
     accuracy: float = Field(0.7, ge=0, le=1)  # for `simulated`: the share of labels that are right
-    density: float = Field(0.5, ge=0, le=1)  # for `simulated`: the share of bars that have a label
+    density: float | None = Field(0.5, ge=0, le=1)  # for `simulated`: the share of bars with one; none: as the news
     news_bars: int = Field(12, ge=1, le=1_000)  # the bars over which a news signal is averaged
 
     # Its classifier.
@@ -46,23 +48,26 @@ class SarlParams(LearningAgent.Params):
     check_every: PositiveInt = 250  # steps between validations
     patience: PositiveInt = 6  # validations without a better return, after which a seed stops
     validation_share: float = Field(0.1, ge=0, lt=1)  # the last part of the span, which chooses the best step
+    evidence: float = Field(2.5, ge=0, le=100)  # standard errors by which a policy must beat a simpler one
 
     # How it trades.
-    min_trade: float = Field(0.1, ge=0, le=1)  # the smallest change worth making, as a share of an equal weight
+    band: float = Field(1.5, ge=0, le=100)  # a weight may drift by this share of itself, times its cost's cube root
+    min_trade: float = Field(0.02, ge=0, le=1)  # the smallest change worth making, as a share of an equal weight
     online_steps: int = Field(0, ge=0, le=1_000)  # updates after each bar
     online_bars: int = Field(256, ge=4, le=4_096)  # the newest bars, on which those updates are made
     online_rate: float = Field(0.00028, gt=0, le=1)  # the learning rate of the updates after each bar
 
-    free: ClassVar[tuple[str, ...]] = ("seed", "min_trade", "online_steps", "online_bars", "online_rate", "embeddings")
+    free: ClassVar[Any] = ("seed", "band", "min_trade", "online_steps", "online_bars", "online_rate", "embeddings")
     quick_training: ClassVar[Any] = {"folds": 2, "classifier_steps": 20, "steps": 50}
     ranges: ClassVar[Any] = {
         "learning_rate": Range(3e-4, 3e-2, log=True),
         "doubt": Range(1.0, 500.0, log=True),
         "window": Range(10, 60),
-        "min_trade": Range(0.0, 0.5),
+        "band": Range(0.3, 5.0, log=True),
     }
     presets: ClassVar[Any] = {
         "paper": {
+            "pretrained": True,
             "labels": "closes",
             "false_words": 1.0,
             "hidden": 64,
@@ -75,8 +80,14 @@ class SarlParams(LearningAgent.Params):
             "steps": 80_000,
             "check_every": 4_000,
             "patience": 20,
+            "evidence": 0.0,
+            "band": 0.0,
             "min_trade": 0.0,
             "online_steps": 85,
             "online_bars": 1_024,
         }
     }
+
+    @classmethod
+    def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return {"pretrained": False, "evidence": 0.0, "band": 0.0} | super().migrated(stored)

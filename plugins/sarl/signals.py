@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from paperdesk import InputError, Panel
+from paperdesk.learning.device import upload
 from paperdesk.learning.model import WEIGHTS_MISMATCH, Model, require_tensors
 
 from .classifier import Classifier, Examples, Signal
 from .features import future_returns, log_returns, ready_mask
-from .news import NewsClassifier, TextClassifier, common_words, documents_in, read_embeddings
+from .news import NewsClassifier, TextClassifier, documents_in, sentences_in
 from .params import SarlParams
+from .vocabulary import vocabulary_for
 
 _MAX_RETURN = 6.0  # in volatilities
 _MIN_DOCUMENTS = 300  # pairs of a bar and a symbol that have news
@@ -32,21 +34,35 @@ class PriceClassifier(Classifier):
     def examples(self, panel: Panel) -> Examples:
         returns = (log_returns(panel) / self._volatility).clip(-_MAX_RETURN, _MAX_RETURN)
         rows, columns = np.nonzero(ready_mask(panel, self.params.window))
-        lags = np.arange(2 - self.params.window, 1)[:, None]
-        return Examples(rows, columns, lambda indices: returns[rows[indices] + lags, columns[indices]])
+        table = upload(returns.ravel(), self.device).to(self.head.weight.dtype)
+        cells = np.ravel_multi_index((rows, columns), returns.shape)
+        lags = torch.arange(2 - self.params.window, 1, device=self.device)[:, None] * returns.shape[1]
+        return Examples(rows, columns, lambda indices: table.take(upload(cells[indices], self.device) + lags))
 
-    def forward(self, returns: np.ndarray) -> Tensor:
-        return self.lstm(torch.from_numpy(returns[..., None]).to(self.head.weight.dtype))[0][-1]
+    def forward(self, returns: Tensor) -> Tensor:
+        return self.lstm(returns[..., None])[0][-1]
 
 
 class SimulatedLabels(Signal):
-    """The true next moves, randomly dropped and flipped, as in the paper. The daemon refuses this look-ahead."""
+    """The true next moves, randomly dropped and flipped, as in the paper. The daemon refuses this look-ahead.
+
+    Labels go first to the bars on which a symbol has news, so that they are as uneven as the real signal.
+    """
+
+    def __init__(self, params: SarlParams, news_share: float) -> None:
+        """`news_share` is the share of the symbols' training bars that have news."""
+        super().__init__(params)
+        density = news_share if params.density is None else params.density
+        self._chance_without_news = (density - news_share) / (1 - news_share) if density > news_share else 0.0
+        self._chance_with_news = density / news_share if news_share else density
 
     def predict(self, panel: Panel) -> np.ndarray:
         truth = np.sign(future_returns(panel, self.params.labels))
         drop_draws, flip_draws = np.random.default_rng(abs(panel.clock["time"][0])).random((2, *truth.shape))
         labels = np.where(flip_draws < self.params.accuracy, truth, -truth)
-        return np.where((drop_draws < self.params.density) & (truth != 0), labels, np.nan)[..., None]
+        chances = np.full(truth.shape, self._chance_without_news)
+        chances[documents_in(panel)[:2]] = self._chance_with_news
+        return np.where((drop_draws < chances) & (truth != 0), labels, np.nan)[..., None]
 
 
 def new_signal(params: SarlParams, past: Panel, facts: dict[str, Any], seed: int) -> tuple[Signal, list[str]]:
@@ -62,9 +78,11 @@ def new_signal(params: SarlParams, past: Panel, facts: dict[str, Any], seed: int
             f"signal = {name!r} needs news on {_MIN_DOCUMENTS} of the symbols' training bars, and {covered} have any. "
             f"Add a news file with symbol, time and headline, or set signal=prices. {skipped}".strip()
         )
-    words, vectors = common_words(past) if name == "news" else [], None
-    if name == "news" and params.embeddings:
-        words, vectors = read_embeddings(params.embeddings, set(words))
+    if name == "simulated":
+        facts["news_share"] = covered / past.bars.size
+        if params.density is None and not covered:
+            raise InputError("density = none gives a label to each bar with news, and none has any. Set a share.")
+    words, vectors = vocabulary_for(params, sentences_in(past)) if name == "news" else ([], None)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         signal = _build(params, facts, words, vectors)
@@ -74,7 +92,7 @@ def new_signal(params: SarlParams, past: Panel, facts: dict[str, Any], seed: int
 
 
 def signal_tensors(signal: Signal, words: list[str]) -> dict[str, np.ndarray]:
-    tensors = {f"signal.{name}": tensor.numpy().copy() for name, tensor in signal.state_dict().items()}
+    tensors = {f"signal.{name}": tensor.numpy(force=True).copy() for name, tensor in signal.state_dict().items()}
     return tensors | {"words": np.frombuffer(" ".join(word.replace(" ", "_") for word in words).encode(), np.uint8)}
 
 
@@ -109,4 +127,6 @@ def _build(params: SarlParams, facts: dict[str, Any], words: list[str], vectors:
         return PriceClassifier(params, facts["usual_move"])
     if facts["signal"] == "news":
         return NewsClassifier(params, words, vectors)
-    return {"text": TextClassifier, "simulated": SimulatedLabels, "none": Signal}[facts["signal"]](params)
+    if facts["signal"] == "simulated":
+        return SimulatedLabels(params, facts.get("news_share", 0.0))
+    return TextClassifier(params) if facts["signal"] == "text" else Signal(params)

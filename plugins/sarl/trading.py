@@ -1,62 +1,19 @@
-"""Transaction costs in a differentiable form, and the rules that decide which weight changes are worth trading."""
-
-from typing import NamedTuple, Self
+"""The rules that decide which of the policy's changes of weight are worth trading."""
 
 import numpy as np
-import torch
 from numba import njit
-from torch import Tensor
 
 from paperdesk import Panel
-from paperdesk.broker.broker import Broker
 from paperdesk.broker.instruments import instruments, smallest_purchases
+
+from .costs import Costs
+from .features import PolicyInputs
 
 _MAX_FEE_SHARE = 0.002  # the most of a trade's value that a minimum commission may take
 _DECIMALS = 6  # far coarser than the last bits in which the daemon's sums may differ from replay's
-
-
-class Costs(NamedTuple):
-    """The cost rates, common to all symbols and bars, that the policy learns with. Results come from the broker."""
-
-    buying: float  # as a share of the value traded
-    selling: float
-    least_fee: float = 0.0  # the minimum commission for one fill
-
-    @classmethod
-    def fees_of(cls, broker: Broker) -> Self:
-        """Return the symbols' mean fees on the panel's last day, since the model will trade after it."""
-        buying, selling, min_fee = broker.fee_rates()
-        return cls(float(buying.mean()), float(selling.mean()), min_fee)
-
-    def remainder(self, held: Tensor, wanted: Tensor, slippage: np.ndarray | float = 0.0) -> Tensor:
-        """Return the share of equity left after rebalancing from the `held` weights to the `wanted`, cash first.
-
-        `slippage` is each symbol's further cost rate. This is the transaction remainder factor of Jiang et al. Its
-        equation is linear once it is known which assets are sold, so the value and its gradient are exact.
-        """
-        before, after = (weights.detach().flatten(0, -2).numpy() for weights in (held, wanted))
-        slippages = np.full(held[..., 1:].shape, slippage, float).reshape(len(before), -1)
-        rates = torch.from_numpy(_cost_rates(before, after, slippages, self.buying, self.selling)).view_as(held)
-        return (1 - (rates * held).sum(-1)) / (1 - (rates * wanted).sum(-1))
-
-
-@njit(cache=True)
-def _cost_rates(held: np.ndarray, wanted: np.ndarray, slippage: np.ndarray, buy: float, sell: float) -> np.ndarray:
-    """Return each asset's cost rate in a rebalance, positive if sold and negative if bought, by fixed-point search."""
-    rates = np.zeros_like(held)
-    for row in range(len(held)):
-        remainder, previous = 1.0, 0.0
-        while abs(remainder - previous) > 1e-10:
-            lost_on_held = lost_on_wanted = 0.0
-            for asset in range(1, held.shape[1]):
-                is_sold = held[row, asset] > remainder * wanted[row, asset]
-                rate = sell + slippage[row, asset - 1] if is_sold else 1 - 1 / (1 - buy - slippage[row, asset - 1])
-                rates[row, asset] = rate
-                lost_on_held += rate * held[row, asset]
-                lost_on_wanted += rate * wanted[row, asset]
-            # The remainder only falls toward its fixed point, and the minimum keeps rounding from cycling.
-            previous, remainder = remainder, min(remainder, (1 - lost_on_held) / (1 - lost_on_wanted))
-    return rates
+_USUAL_TRADE = 0.25  # of an equal weight
+_MAX_WIDTH = 30.0
+_TOLERANCE = 1e-12
 
 
 def min_trade_values(panel: Panel, ready: np.ndarray, min_fee: float) -> np.ndarray:
@@ -69,13 +26,68 @@ def min_trade_values(panel: Panel, ready: np.ndarray, min_fee: float) -> np.ndar
     return np.where(ready, values, np.where(has_left, 0.0, np.inf))
 
 
-def no_trade_band(min_trade: float, ready: np.ndarray) -> float:
+def min_weight_change(min_trade: float, ready: np.ndarray) -> float:
     """Return the smallest weight change worth making: `min_trade` divided by the number of `ready` symbols."""
     return min_trade / max(int(ready.sum()), 1)
 
 
+def band_ratios(inputs: PolicyInputs[np.ndarray], costs: Costs, band: float, signal_band: float) -> np.ndarray:
+    """Return bars × symbols of the factor by which a weight may be off its aim without a trade: its no-trade band.
+
+    Its logarithm has a part for drift, which grows with the cube root of the symbol's cost (Whalley and Wilmott, 1997),
+    and a part for the signal, whose edge must exceed the cost itself.
+    """
+    sizes = _USUAL_TRADE / np.maximum(inputs.ready.sum(axis=1, keepdims=True), 1)
+    rates = (costs.buying + costs.selling) / 2 + inputs.spread.astype(float) + inputs.impact * np.sqrt(sizes)
+    return np.exp(np.minimum(band * np.cbrt(rates) + signal_band * rates, _MAX_WIDTH))
+
+
 @njit(cache=True)
-def rebalance(wanted: np.ndarray, held: np.ndarray, min_trades: np.ndarray, band: float) -> np.ndarray:
+def within_bands(aims: np.ndarray, held: np.ndarray, ratios: np.ndarray, total: float, weights: np.ndarray) -> None:
+    """Fill `weights` with what is `held`, each moved no further than to the edge of its band around its aim.
+
+    What `aims` leaves of `total` is the aim for cash, which has no band. All aims are scaled by one factor, found by
+    bisection, so that the sales pay for the purchases. The result has the best expected return after costs, less a
+    penalty on its relative entropy.
+    """
+    cash, high = total, 1.0
+    for symbol in range(len(aims)):
+        cash, high = cash - aims[symbol], max(high, ratios[symbol])
+    low = 1 / high
+    while True:
+        scale = np.sqrt(low * high)
+        filled = scale * max(cash, 0.0)
+        for symbol in range(len(aims)):
+            aim = scale * aims[symbol]
+            weights[symbol] = min(max(held[symbol], aim / ratios[symbol]), aim * ratios[symbol])
+            filled += weights[symbol]
+        if not (high - low > _TOLERANCE * high and abs(filled - total) > _TOLERANCE):
+            return
+        low, high = (low, scale) if filled > total else (scale, high)
+
+
+@njit(cache=True)
+def follow(aims: np.ndarray, relatives: np.ndarray, ratios: np.ndarray, weights: np.ndarray) -> None:
+    """Fill bars × symbols of `weights` with those of an account that starts in cash and follows `aims` within bands.
+
+    `relatives` holds the change of prices between each bar's trade and the one before.
+    """
+    held = np.zeros(aims.shape[1])
+    for row in range(len(aims)):
+        equity = 1.0
+        for symbol in range(len(held)):
+            equity += held[symbol] * (relatives[row, symbol] - 1)
+        for symbol in range(len(held)):
+            held[symbol] *= relatives[row, symbol] / equity
+        within_bands(aims[row], held, ratios[row], 1.0, weights[row])
+        for symbol in range(len(held)):
+            held[symbol] = weights[row, symbol]
+
+
+@njit(cache=True)
+def rebalance(
+    wanted: np.ndarray, held: np.ndarray, ratios: np.ndarray, min_trades: np.ndarray, min_change: float
+) -> np.ndarray:
     """Return accounts × symbols of weights to order, or NaN where `wanted` is too near `held` to be worth a trade."""
     targets = np.full(held.shape, np.nan)
     for account in range(len(held)):
@@ -83,10 +95,12 @@ def rebalance(wanted: np.ndarray, held: np.ndarray, min_trades: np.ndarray, band
         floor = min_trades[account] * (1 - 1e-9)
         tradable = floor < np.inf
         investable, cash, purchases = 1 - now[~tradable].sum(), 1 - now.sum(), 0.0
-        for symbol in np.flatnonzero(tradable):
-            target = round(wanted[account, symbol] * investable, _DECIMALS)
+        weights = np.empty(len(now))
+        within_bands(wanted[account] * investable, now * tradable, ratios, investable, weights)
+        for symbol in np.flatnonzero(tradable & (weights != now)):
+            target = round(weights[symbol], _DECIMALS)
             target = target if target > floor[symbol] / 2 else 0.0
-            if abs(target - now[symbol]) >= max(floor[symbol], band if target else 0.0, 1e-9):
+            if abs(target - now[symbol]) >= max(floor[symbol], min_change if target else 0.0, 1e-9):
                 asked[symbol] = target
                 cash += max(now[symbol] - target, 0.0)
                 purchases += max(target - now[symbol], 0.0)

@@ -2,18 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
-from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from paperdesk import Panel
-from paperdesk.broker.broker import Broker
-from paperdesk.broker.enums import RequestKind
 from paperdesk.learning.checkpoint import STOPPED_EARLY, Checkpointer, EarlyStopping
+from paperdesk.learning.device import choose_device, on_device
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import (
     OUT_OF_TIME,
@@ -25,12 +22,15 @@ from paperdesk.learning.training import (
 )
 
 from .classifier import Classifier, OutOfFoldPredictor, directional_accuracy
-from .features import PolicyInputs, future_returns, ready_mask, robust_volatility
+from .costs import Costs
+from .features import future_returns, policy_inputs, ready_mask, robust_volatility
 from .learner import PortfolioLearner
-from .network import Eiie
+from .network import INITIAL_CASH_SCORE, Eiie, work_per_cell
 from .params import SarlParams
 from .signals import load_signal, new_signal, signal_tensors
-from .trading import Costs, min_trade_values, no_trade_band, rebalance
+from .start import Rule, choose_rule
+from .trading import band_ratios
+from .validation import Validation, lower_bound
 
 _MIN_BARS = 60
 _CLASSIFIER_SHARE = 0.6  # of a time budget
@@ -45,7 +45,7 @@ _SOURCES = {
 
 def train_sarl(params: SarlParams, training: Training) -> Model:
     panel = training.panel
-    span, validation = training.split(params.validation_share)
+    span, held_out = training.split(params.validation_share)
     span = range(max(span.start, params.window - 1), span.stop)
     if (usable := int(ready_mask(panel, params.window)[span].any(axis=1).sum())) < _MIN_BARS:
         raise TooLittleData(
@@ -55,46 +55,55 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     # The number of symbols sets the first weights, so one that is listed or joins after the span must not count.
     panel = panel.only(list(compress(panel.symbols, np.asarray(panel.bars["member"][span.start :].any(axis=0)))))
     past = panel[span.start : span.stop]
-    broker = Broker(panel, training.terms, recorded=False)
-    fees = Costs.fees_of(broker)
-    slippage = broker.slippage(broker.initial_cash / len(panel.symbols))  # of trading one equal part
-    mean_slippage = float(slippage[span][past.bars["close"] > 0].mean())
-    costs = Costs(fees.buying + mean_slippage, fees.selling + mean_slippage, fees.least_fee)
-    facts: dict[str, Any] = {"costs": costs._asdict(), "usual_move": robust_volatility(past), "bars": len(past)}
+    device = _device_for(params, training, len(panel.symbols))
+    costs = Costs.of(panel, training.terms).with_commission(params.commission)
+    facts: dict[str, Any] = {"costs": costs.as_facts(), "usual_move": robust_volatility(past), "bars": len(past)}
     signal, words = new_signal(params, past, facts, training.seeds[0])
     checkpoint = training.checkpointer(params)
     checkpoint.save({})
-    if isinstance(signal, Classifier):
-        predictions, in_time = _train_classifier(signal, panel, span, training, checkpoint)
-        facts["taught_until"] = int(panel.clock["time"][span[-1]])
-    else:
-        predictions, in_time = signal.predict(panel), True
+    with on_device(device), one_torch_thread():
+        if isinstance(signal, Classifier):
+            predictions, in_time = _train_classifier(signal.to(device), panel, span, training, checkpoint)
+            facts["taught_until"] = int(panel.clock["time"][span[-1]])
+        else:
+            predictions, in_time = signal.predict(panel), True
 
-    inputs = PolicyInputs.of(panel, params.window, signal.as_input(predictions))
-    network = Eiie(params, signal.width, facts, training.seeds)
-    learner = PortfolioLearner(network, params, fees, slippage)
-    validate = None
-    if len(validation) > 1:
-        columns = np.tile(np.arange(len(panel.symbols)), (len(training.seeds), 1))  # an account for each seed
-        broker = Broker(panel, training.terms, columns, recorded=False)
-        min_values = min_trade_values(panel, inputs.ready, Costs.fees_of(broker).least_fee)
-        validate = partial(_backtest, network, inputs, broker, validation, min_values, params.min_trade)
-    with one_torch_thread():
-        if params.inputs == "scaled" and params.signal != "none":
-            learner.warm_start(inputs, span)
+        inputs = policy_inputs(panel, params.window, signal.as_input(predictions), costs.slippage(panel))
+        rule = choose_rule(inputs, span, costs, params, facts["usual_move"]) if params.inputs == "scaled" else None
+        facts["signal_band"] = rule.signal_band if rule else 0.0
+        validation = None
+        if len(held_out) > 1:
+            bands, seeds = band_ratios(inputs, costs, params.band, facts["signal_band"]), len(training.seeds)
+            validation = Validation(panel, training.terms, held_out, seeds, inputs, bands, params.min_trade)
+        network = Eiie(params, signal.width, facts, training.seeds).to(device)
+        learner = PortfolioLearner(network, params, costs, *panel.bars.shape)
+        learner.load(inputs, span)
         # A policy trained on a signal that was cut short is not worth resuming.
-        steps, ending = _fit_policy(learner, inputs, span, validate, params, training, checkpoint if in_time else None)
-        metrics = validate() if validate else {}
+        fit = _fit_policy(learner, rule, validation, params, training, checkpoint if in_time else None)
+        metrics = {}
+        if validation:
+            validation.log_returns(network)
+            metrics = account_metrics("validation", validation.broker)
 
     returns = future_returns(panel, params.labels)
-    spans = {"out of fold": span, "in validation": validation}.items()
+    spans = {"out of fold": span, "in validation": held_out}.items()
     facts["accuracy"] = {name: directional_accuracy(predictions[rows, :, 0], returns[rows]) for name, rows in spans}
-    facts["summary"] = _summary(facts, ending if in_time else f"{OUT_OF_TIME}, and cut the signal short too")
-    tensors = {name: tensor.numpy() for name, tensor in network.state_dict().items()} | signal_tensors(signal, words)
+    if rule and validation:
+        facts["policy"] = _describe_policy(rule, fit.improved, len(training.seeds))
+    facts["summary"] = _summary(facts, fit.ending if in_time else f"{OUT_OF_TIME}, and cut the signal short too")
+    tensors = {name: tensor.numpy(force=True) for name, tensor in network.state_dict().items()}
+    tensors |= signal_tensors(signal, words)
     features = ["close", "high", "low", "previous weight"]
     if params.signal != "none":
         features.append(f"signal: {facts['signal']}")
-    return training.model(params, validation, tensors, features=features, steps=steps, metrics=metrics, facts=facts)
+    return training.model(params, held_out, tensors, features=features, steps=fit.steps, metrics=metrics, facts=facts)
+
+
+def _device_for(params: SarlParams, training: Training, symbols: int) -> torch.device:
+    """Return the device for the classifier and the policy. Only the deterministic gradient gains from a GPU."""
+    cells = len(training.seeds) * params.batch * symbols
+    work = cells * work_per_cell(params.window) if params.algorithm == "dpg" else 0
+    return choose_device(training.device, work, min(params.steps, params.patience * params.check_every))
 
 
 def _train_classifier(
@@ -118,28 +127,42 @@ def _train_classifier(
     return predictor.predictions, in_time
 
 
+class _Fit(NamedTuple):
+    steps: int
+    ending: str  # why training ended
+    improved: int  # the number of seeds whose best weights are not those of the starting rule
+
+
 def _fit_policy(
     learner: PortfolioLearner,
-    inputs: PolicyInputs,
-    span: range,
-    validate: Callable[[], dict[str, list[float]]] | None,
+    rule: Rule | None,
+    validation: Validation | None,
     params: SarlParams,
     training: Training,
     checkpoint: Checkpointer | None,
-) -> tuple[int, str]:
-    """Train the policy and load each seed's best weights. Return the steps taken, and why training ended.
+) -> _Fit:
+    """Train the policy from `rule`, and load each seed's best weights: the rule's, unless others clearly beat them.
 
     A round's randomness depends only on its number and the seed, so a resumed run equals an unbroken one.
     """
-    seeds, round_steps = training.seeds, params.check_every
-    weights = {f"best.{name}": tensor for name, tensor in learner.network.state_dict().items()}
+    network, seeds, round_steps = learner.network, training.seeds, params.check_every
+    weights = {f"best.{name}": tensor for name, tensor in network.state_dict().items()}
     stopping = EarlyStopping(weights, params.patience)
-    curves = np.empty((0, len(seeds), 2))  # each round's mean reward, and its return in validation
-    if checkpoint and "curves" in checkpoint.arrays:
+    starting_returns = 0.0
+    if rule:
+        network.for_signal.data[:, 0].fill_(rule.gain)
+        network.cash.data.fill_(rule.cash_score)
+        if validation:
+            starting_returns = validation.log_returns(network)
+            stopping.record(np.zeros(len(seeds)))
+        network.cash.data.clamp_(min=INITIAL_CASH_SCORE)
+
+    curves = np.empty((0, len(seeds), 3))  # each round's mean reward, and its return and score in validation
+    if checkpoint and "rounds" in checkpoint.arrays:
         learner.restore(checkpoint.arrays)
-        curves = checkpoint.arrays["curves"]
-        for returns in curves[..., 1]:
-            stopping.record(returns)
+        curves = checkpoint.arrays["rounds"]
+        for scores in curves[..., 2]:
+            stopping.record(scores)
         stopping.best_weights = {name: checkpoint.arrays[name].copy() for name in stopping.best_weights}
 
     steps, ending = len(curves) * round_steps, "all steps were done"
@@ -148,53 +171,50 @@ def _fit_policy(
         if not active.any():
             ending = STOPPED_EARLY
             break
-        generators = [np.random.default_rng([seed, number]) for seed in seeds]
         due = min(round_steps, params.steps - steps)
-        rewards = [] if steps else [learner.update(inputs, span, generators)]  # the first step ignores the deadline
+        updates = learner.updates(due, [np.random.default_rng([seed, number]) for seed in seeds])
+        rewards = [] if steps else [next(updates)]  # the first step ignores the deadline
         while len(rewards) < due and time.monotonic() < training.deadline:
-            rewards.append(learner.update(inputs, span, generators))
+            rewards.append(next(updates))
         if len(rewards) < due:
             ending, checkpoint = OUT_OF_TIME, None
             if number:
                 break
-        if not np.isfinite(rewards).all():
+        mean_rewards = torch.stack(rewards).numpy(force=True).mean(axis=0)
+        if not np.isfinite(mean_rewards).all():
             raise divergence_error(params.learning_rate)
         # Without validation, each round scores above the one before, so the last weights are kept.
-        returns = np.array(validate()["validation return"] if validate else [number] * len(seeds))
-        stopping.record(returns)
-        point = np.column_stack([np.mean(rewards, axis=0), np.where(active, returns, -np.inf)])
+        returns, scores = np.full(len(seeds), np.nan), np.full(len(seeds), number)
+        if validation:
+            log_returns = validation.log_returns(network)
+            returns = np.expm1(log_returns.sum(axis=0))
+            scores = lower_bound(log_returns - starting_returns, params.evidence)
+        stopping.record(scores)
+        point = np.column_stack([mean_rewards, np.where(active, returns, np.nan), scores])
         curves = np.concatenate([curves, point[None]])
         steps += len(rewards)
-        training.progress(steps, params.steps, f"validation {np.mean(returns):+.1%}" if validate else "")
+        training.progress(steps, params.steps, f"validation {np.mean(returns):+.1%}" if validation else "")
         if checkpoint is not None and due == round_steps:  # a longer run does a short last round again
-            checkpoint.save(learner.snapshot() | stopping.best_weights | {"curves": curves})
+            checkpoint.save(learner.snapshot() | stopping.best_weights | {"rounds": curves})
 
     stopping.load_best_weights()
     checks = np.minimum(round_steps * np.arange(1, len(curves) + 1), steps)
-    training.save_curves(checks, np.where(curves == -np.inf, np.nan, curves), ["reward", "validation"])
-    return steps, ending
+    training.save_curves(checks, curves[..., :2], ["reward", "validation"])
+    return _Fit(steps, ending, int((stopping.best_scores > 0).sum()))
 
 
-@torch.no_grad()
-def _backtest(
-    network: Eiie, inputs: PolicyInputs, broker: Broker, rows: range, min_values: np.ndarray, min_trade: float
-) -> dict[str, list[float]]:
-    """Trade the validation rows with each seed in its own account of `broker`, and return the manifest's metrics."""
-    broker.restart(slice(None), rows.start)
-    broker.accounts["unlevered"] = True
-    equity, quantities = broker.accounts["equity"][:, None], broker.positions["quantity"]
-    prices = np.nan_to_num(broker.panel.bars["mark"][rows.start : rows.stop])
-    for row, price, scores in zip(rows, prices, network.score_span(inputs, rows).split(1, dim=1), strict=True):
-        broker.advance()
-        held, ready = quantities * price / equity, inputs.ready[row]
-        wanted = network.weights(scores, torch.from_numpy(held[:, None]), ready).numpy()[:, 0, 1:].copy()
-        targets = rebalance(wanted, held, min_values[row] / equity, no_trade_band(min_trade, ready))
-        broker.place_many((targets >= 0) * RequestKind.WEIGHT, np.fmax(targets, 0))
-    return account_metrics("validation", broker)
+def _describe_policy(rule: Rule, improved: int, seeds: int) -> str:
+    start = "following the signal" if rule.gain else "equal weights"
+    if improved:
+        return f"In validation {improved} of {seeds} seeds learned a policy that beat {start}."
+    if rule.gain:
+        return "It follows the signal where the edge pays the cost, which beat equal weights."
+    return "It found no edge that clearly pays its costs, so it holds equal weights and trades little."
 
 
 def _summary(facts: dict[str, Any], ending: str) -> str:
     spans = [(name, hits) for name, hits in facts["accuracy"].items() if hits]
     rates = [f"{hits['accuracy']:.1%} of moves {name} (majority {hits['majority']:.1%})" for name, hits in spans]
     accuracy = f" The signal was right on {', and '.join(rates)}." if rates else ""
-    return f"Reads {_SOURCES[facts['signal']]}.{accuracy} Training ended as {ending}."
+    policy = f" {facts['policy']}" if "policy" in facts else ""
+    return f"Reads {_SOURCES[facts['signal']]}.{accuracy}{policy} Training ended as {ending}."

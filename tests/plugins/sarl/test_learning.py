@@ -12,7 +12,7 @@ from paperdesk import InputError, Terms
 from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
-from tests.markets import panel_of
+from tests.markets import panel_of, walks
 from tests.plugins.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
 from tests.plugins.sarl.test_signals import swinging
 
@@ -51,6 +51,15 @@ def test_a_pattern_that_costs_too_much_is_left_alone():
     assert dear.performance.turnover < free.performance.turnover / 10
 
 
+def test_on_noise_it_holds_equal_weights_and_pays_less_than_crp():
+    panel = panel_of(walks(0, 1_500, "ABCD"))
+    model = trained(panel, steps=50, **DPM)
+    assert "holds equal weights" in model.manifest.facts["summary"]
+    own, crp = unseen(model, panel), unseen(make_agent("crp", {}), panel)
+    assert own.performance.slippage < 0.7 * crp.performance.slippage
+    np.testing.assert_allclose(own.curve, crp.curve, rtol=0.015)
+
+
 def test_online_updates_find_a_pattern_that_began_after_training():
     noise, swings = np.exp(np.random.default_rng(0).normal(0, 0.01, (1_304, 3)).cumsum(axis=0)), swinging(0, 200)
     panel = panel_of({name: np.append(50 * noise[:, n], swings[name] * noise[-1, n]) for n, name in enumerate(swings)})
@@ -69,7 +78,8 @@ def test_validation_trades_as_the_agent_does():
 
 
 def test_a_seed_learns_as_it_would_alone():
-    together, alone = (trained(planted(), seeds, signal="none", steps=5, doubt=1) for seeds in ((0, 1), (1,)))
+    settings = {"signal": "none", "steps": 5, "doubt": 1, "validation_share": 0}
+    together, alone = (trained(planted(), seeds, **settings) for seeds in ((0, 1), (1,)))
     np.testing.assert_allclose(together.tensors["spanning"][1], alone.tensors["spanning"][0], atol=1e-4)
     assert not np.allclose(*together.tensors["spanning"], atol=1e-2)
 

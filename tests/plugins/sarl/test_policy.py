@@ -1,19 +1,23 @@
 """The network, the costs and the orders, each against an answer worked out another way."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from paperdesk.plugins.sarl.features import DELAY, PolicyInputs, price_relatives
+from paperdesk.plugins.sarl.costs import Costs, Rewards, remainder_factor
+from paperdesk.plugins.sarl.features import DELAY, as_tensors, policy_inputs, price_relatives
 from paperdesk.plugins.sarl.learner import PortfolioLearner, batch_starts
 from paperdesk.plugins.sarl.network import Eiie
 from paperdesk.plugins.sarl.params import SarlParams
-from paperdesk.plugins.sarl.trading import Costs, rebalance
+from paperdesk.plugins.sarl.trading import rebalance, within_bands
+from scipy.optimize import minimize
 from torch.nn.functional import conv1d
 
 from paperdesk import Agent, Terms, Weights
-from paperdesk.broker.broker import Broker
 from paperdesk.files.dataset import Dataset
+from paperdesk.learning.device import CPU
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
 from tests.markets import bars_of, panel_of, walks
@@ -21,28 +25,33 @@ from tests.markets import bars_of, panel_of, walks
 FACTS = {"usual_move": 0.01, "bars": 1_000}
 
 
-def inputs_of(panel, window=31):
-    return PolicyInputs.of(panel, window, np.random.default_rng(0).normal(size=(*panel.bars.shape, 1)))
+def inputs_of(panel, costs=None):
+    signal = np.random.default_rng(0).normal(size=(*panel.bars.shape, 1))
+    return policy_inputs(panel, 31, signal, (costs or Costs(0, 0)).slippage(panel))
 
 
-def kept(held, wanted, costs):
-    return costs.remainder(*(torch.tensor([weights], dtype=torch.float64) for weights in (held, wanted))).item()
+def remainder(held, wanted, buying, selling):
+    is_asset = (torch.arange(held.shape[1]) > 0).double()
+    return remainder_factor(held, wanted, is_asset * (1 - 1 / (1 - buying)), is_asset * selling)
+
+
+def kept(*weights):
+    return remainder(*torch.tensor(weights, dtype=torch.float64)[:, None], 0.0025, 0.0025).item()
 
 
 def test_the_commission_factor_has_the_sources_values():
-    costs = Costs(0.0025, 0.0025)
-    assert kept([1, 0, 0], [0, 1, 0], costs) == pytest.approx(0.9975, abs=1e-15)
-    assert kept([0, 1, 0], [0, 0, 1], costs) == pytest.approx(0.99500625, abs=1e-15)
-    assert kept([0.2, 0.3, 0.5], [0.2, 0.3, 0.5], costs) == pytest.approx(1, abs=1e-15)
+    assert kept([1, 0, 0], [0, 1, 0]) == pytest.approx(0.9975, abs=1e-15)
+    assert kept([0, 1, 0], [0, 0, 1]) == pytest.approx(0.99500625, abs=1e-15)
+    assert kept([0.2, 0.3, 0.5], [0.2, 0.3, 0.5]) == pytest.approx(1, abs=1e-15)
 
 
 def test_the_commission_factor_balances_the_cash_and_has_the_true_slope():
     held, wanted = torch.from_numpy(np.random.default_rng(0).dirichlet(np.ones(6), (2, 40)))
-    costs = Costs(0.03, 0.05)
-    change = costs.remainder(held, wanted)[:, None] * wanted - held
+    factor = partial(remainder, buying=0.03, selling=0.05)
+    change = factor(held, wanted)[:, None] * wanted - held
     raised, spent = (-change[:, 1:]).relu().sum(1) * 0.95, change[:, 1:].relu().sum(1) / 0.97
     np.testing.assert_allclose(change[:, 0], raised - spent, atol=1e-14)
-    assert torch.autograd.gradcheck(costs.remainder, (held[:4].requires_grad_(), wanted[:4].requires_grad_()))
+    assert torch.autograd.gradcheck(factor, (held[:4].requires_grad_(), wanted[:4].requires_grad_()))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +72,7 @@ def test_the_reward_agrees_with_the_broker(market, symbols, rates):
     actions = pd.DataFrame({"symbol": [bars["symbol"][0]], "date": bars["time"][[100]].to_numpy(), "split": 1.02})
     panel, terms = build_panel(Dataset(bars, actions=actions), market), Terms(cash=1e9, rates=rates)
     weights = generator.dirichlet(np.ones(4), count)
-    weights[-DELAY:] = 1, 0, 0, 0
+    weights[-DELAY - 1 :] = 1, 0, 0, 0
 
     class Scripted(Agent):
         def decide(self, market, account):
@@ -71,11 +80,9 @@ def test_the_reward_agrees_with_the_broker(market, symbols, rates):
 
     moves = np.pad(price_relatives(panel)[DELAY:].astype(float), ((0, 0), (1, 0)), constant_values=1)
     grown = weights[:-DELAY] * moves
-    held = np.vstack([[1, 0, 0, 0], grown / grown.sum(1, keepdims=True)])
-    broker = Broker(panel, terms)
-    slippage = broker.slippage(1e9 / 3)[1:]
-    kept = Costs.fees_of(broker).remainder(torch.from_numpy(held), torch.from_numpy(weights[:-1]), slippage)
-    paid = kept.log().sum().item()
+    costs, chosen = Costs.of(panel, terms), torch.from_numpy(np.vstack([[1, 0, 0, 0], weights[:-DELAY]]))
+    rewards = Rewards(inputs_of(panel, costs), costs, CPU)(torch.arange(count - DELAY), chosen[:-1], chosen[1:])
+    paid = rewards.sum().item() - np.log(grown.sum(1)).sum()
     booked = np.log1p(replay(Scripted(), panel, terms).performance.total_return)
     assert booked - np.log(grown.sum(1)).sum() == pytest.approx(paid, rel=0.005)
 
@@ -83,7 +90,7 @@ def test_the_reward_agrees_with_the_broker(market, symbols, rates):
 def test_the_network_is_two_convolutions_over_prices_divided_by_the_last_close():
     panel = panel_of(walks(0, 50, "ABC"))
     inputs, network = (
-        inputs_of(panel),
+        as_tensors(inputs_of(panel), CPU),
         Eiie(SarlParams(preset="paper"), 1, FACTS, [4, 5]).double().requires_grad_(False),
     )
     generator = torch.Generator().manual_seed(0)
@@ -97,12 +104,12 @@ def test_the_network_is_two_convolutions_over_prices_divided_by_the_last_close()
     filtered = conv1d(windows, network.filters[1].view(3, 2, 3).mT, network.filter_bias[1, :, 0]).relu()
     spanned = conv1d(filtered, network.spanning[1].view(10, 3, 30), network.spanning_bias[1, :, 0]).relu()[..., 0]
     scores = spanned @ network.for_prices[1, 0] + network.for_previous[1, 0] * previous
-    scores += network.for_signal[1, 0] * torch.from_numpy(inputs.signal[40, :, 0])
+    scores += network.for_signal[1, 0] * inputs.signal[40, :, 0]
     np.testing.assert_allclose(found.log(), torch.cat([network.cash[1, 0], scores]).log_softmax(0), atol=1e-4)
 
 
 def test_batches_lie_at_a_geometric_distance_from_the_newest():
-    starts = batch_starts(range(10, 14), 0.5, [np.random.default_rng(0)] * 15_000)
+    starts = batch_starts(range(10, 14), 0.5, 15_000, [np.random.default_rng(0)])[:, 0]
     np.testing.assert_allclose(np.bincount(starts)[10:] / 15_000, np.array([1, 2, 4, 8]) / 15, atol=0.012)
 
 
@@ -110,11 +117,23 @@ def test_a_batch_reads_the_weight_memory_and_writes_back_to_it():
     inputs, params = inputs_of(panel_of(walks(0, 60))), SarlParams(batch=10, recency=0.999999)
     network = Eiie(params, 1, FACTS, [0])
     network.for_previous.data[:] = 3
-    learner = PortfolioLearner(network, params, Costs(0.001, 0.001), np.zeros((60, 2)))
-    learner.memory[0, 47] = 0, 1, 0
-    learner.update(inputs, range(30, 60), [np.random.default_rng(0)])
-    assert np.flatnonzero((learner.memory[0] != np.float32(1 / 3)).any(axis=1)).tolist() == list(range(47, 58))
-    np.testing.assert_allclose(learner.memory[0, 48], np.exp([-2, 3, 0]) / np.exp([-2, 3, 0]).sum(), rtol=1e-6)
+    learner = PortfolioLearner(network, params, Costs(0.001, 0.001), 60, 2)
+    memory = learner.memory.numpy()[0]
+    memory[47] = 0, 1, 0
+    learner.load(inputs, range(30, 60))
+    next(learner.updates(1, [np.random.default_rng(0)]))
+    assert np.flatnonzero((memory != np.float32(1 / 3)).any(axis=1)).tolist() == list(range(47, 58))
+    np.testing.assert_allclose(memory[48], np.exp([-2, 3, 0]) / np.exp([-2, 3, 0]).sum(), rtol=1e-6)
+
+
+def test_a_round_of_updates_stays_on_the_device():
+    # Torch's meta device holds no values, so reading one back is an error, as is mixing in a tensor of the CPU.
+    panel, params = panel_of(walks(0, 60)), SarlParams(batch=10)
+    costs = Costs.of(panel, Terms())
+    learner = PortfolioLearner(Eiie(params, 1, FACTS, [0, 1]).to("meta"), params, costs, 60, 2)
+    learner.load(inputs_of(panel, costs), range(30, 60))
+    rewards = torch.stack(list(learner.updates(2, [np.random.default_rng(seed) for seed in (0, 1)])))
+    assert (rewards.device.type, rewards.shape) == ("meta", (2, 2))
 
 
 def test_what_could_not_be_bought_teaches_nothing():
@@ -129,7 +148,7 @@ def test_what_could_not_be_bought_teaches_nothing():
 @pytest.mark.parametrize(
     ("wanted", "held", "min_trades", "asked"),
     [
-        ([0.51, 0.3], [0.5, 0.4], [0, 0], [None, 0.3]),  # within the band
+        ([0.51, 0.3], [0.5, 0.4], [0, 0], [None, 0.3]),  # too small a change
         ([0.5, 0.5], [0.3, 0.3], [0.25, 0.1], [None, 0.5]),  # less than a lot
         ([0.01, 0.5], [0.1, 0.5], [0.1, 0.1], [0, None]),  # the last lot goes
         ([0, 0.5], [0.4, 0], [np.inf, 0], [None, 0.3]),  # a halted stock keeps its share
@@ -137,5 +156,24 @@ def test_what_could_not_be_bought_teaches_nothing():
     ],
 )
 def test_only_trades_that_are_worth_it_and_paid_for_are_asked_for(wanted, held, min_trades, asked):
-    targets = rebalance(*(np.array([values], float) for values in (wanted, held, min_trades)), 0.05)[0]
+    wanted, held, min_trades = (np.array([values], float) for values in (wanted, held, min_trades))
+    targets = rebalance(wanted, held, np.ones(2), min_trades, 0.05)[0]
     np.testing.assert_allclose(targets, np.array(asked, float), atol=2e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bands_give_the_least_relative_entropy_plus_cost(seed):
+    generator = np.random.default_rng(seed)
+    (aims, held), widths = generator.dirichlet(np.full(5, 4), 2), generator.uniform(0, 0.6, 4)
+
+    def with_cash(trades):
+        shares = held[1:] + trades[:4] - trades[4:]
+        return np.append(1 - shares.sum(), shares)
+
+    def loss(trades):
+        weights = with_cash(trades).clip(1e-9)
+        return weights @ np.log(weights / aims) + widths @ (trades[:4] + trades[4:])
+
+    best, found = minimize(loss, np.zeros(8), method="SLSQP", bounds=[(0, 1)] * 8, tol=1e-12).x, np.empty(4)
+    within_bands(aims[1:], held[1:], np.exp(widths), 1.0, found)
+    np.testing.assert_allclose(found, with_cash(best)[1:], atol=1e-4)

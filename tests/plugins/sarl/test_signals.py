@@ -10,9 +10,10 @@ import torch
 from paperdesk.feeds.simulated import ENGLISH
 from paperdesk.plugins.sarl import news
 from paperdesk.plugins.sarl.classifier import OutOfFoldPredictor, directional_accuracy
-from paperdesk.plugins.sarl.news import read_embeddings
 from paperdesk.plugins.sarl.params import SarlParams
 from paperdesk.plugins.sarl.signals import PriceClassifier, SimulatedLabels
+from paperdesk.plugins.sarl.vocabulary import join_phrases, mine_phrases, pretrained_vectors, read_embeddings
+from safetensors.numpy import save_file
 from scipy.signal import lfilter
 
 from paperdesk import InputError
@@ -61,10 +62,49 @@ def test_accuracy_leaves_out_flat_moves_and_silence():
 
 def test_simulated_labels_have_their_accuracy_and_density():
     closes = walks(0, 5_000)
-    labels = SimulatedLabels(SarlParams(accuracy=0.7, density=0.2)).predict(panel_of(closes))[:-2, :, 0]
+    labels = SimulatedLabels(SarlParams(accuracy=0.7, density=0.2), 0.0).predict(panel_of(closes))[:-2, :, 0]
     truth = np.sign(np.diff(list(closes.values())).T[:-1])
     assert np.isfinite(labels).mean() == pytest.approx(0.2, abs=0.015)
     assert (labels == truth).sum() / np.isfinite(labels).sum() == pytest.approx(0.7, abs=0.03)
+
+
+def test_simulated_labels_fall_on_the_days_with_news_first():
+    panel = planted()
+    has_news = np.zeros(panel.bars.shape, bool)
+    has_news[tuple(zip(*panel.news.about(panel.symbols), strict=True))] = True
+    share = has_news.mean()
+
+    def labelled(density):
+        return np.isfinite(SimulatedLabels(SarlParams(density=density), share).predict(panel)[..., 0])
+
+    same, thinner, denser = map(labelled, (None, share / 2, (1 + share) / 2))
+    assert not (same | thinner)[~has_news].any()
+    assert same[has_news].mean() > 0.95  # a flat move has no label
+    assert (thinner[has_news].mean(), denser[~has_news].mean()) == pytest.approx((0.5, 0.5), abs=0.04)
+
+
+def test_words_that_occur_together_become_phrases():
+    others = np.random.default_rng(0).choice(list("abcdefgh"), (300, 6)).tolist()
+    phrases = mine_phrases(
+        [[*words, "new", "york", "times"] if n % 30 == 0 else words for n, words in enumerate(others)]
+    )
+    assert join_phrases(["a", "b", "new", "york", "times", "new"], phrases) == ["a", "b", "new_york_times", "new"]
+    assert mine_phrases([["up", "again"]] * 9) == {"up_again"}
+
+
+def test_pretrained_vectors_are_the_means_of_a_words_pieces(monkeypatch, tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\nsoar\n##s\nsink")
+    table = np.float32([[9, 9], [2, 0], [0, 2], [-2, 0]])
+    save_file({"embeddings.word_embeddings.weight": table}, tmp_path / "model.safetensors")
+    hub = SimpleNamespace(hf_hub_download=lambda model, name: str(tmp_path / name))
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    words, vectors = pretrained_vectors(["soars", "rises"])
+    assert words == ["soar", "sink", "soars"]
+    distances = np.linalg.norm(vectors[0] - vectors[1:], axis=1)
+    assert distances[1] / distances[0] == pytest.approx(2**0.5 / 4, abs=2e-3)
+    hub.hf_hub_download = lambda model, name: (tmp_path / "absent").read_text()
+    with pytest.raises(InputError, match=r"cannot be downloaded.*pretrained=false"):
+        pretrained_vectors(["soars"])
 
 
 @pytest.mark.parametrize(

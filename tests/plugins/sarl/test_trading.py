@@ -11,6 +11,7 @@ import pytest
 
 from paperdesk import Terms
 from paperdesk.files.dataset import Dataset
+from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.market.build import build_panel
 from paperdesk.replay import replay
@@ -18,7 +19,9 @@ from tests.daemon.helpers import assert_same_books, configure, query, save
 from tests.daemon.test_rehearsal import eventful
 from tests.markets import bars_of, panel_of, walks
 from tests.plugins.sarl.planted import trained
+from tests.plugins.sarl.test_signals import swinging
 
+STORED = Path(__file__).parent / "stored"
 QUICK = "--seeds 2 --set folds=2 --set classifier_steps=25 --set steps=40"
 HOSTILE = "=1+1 [red]&lt;img src=x onerror=alert(1)&gt; 涨"
 
@@ -33,7 +36,10 @@ def save_news(symbols, days, headline=None):
 
 @pytest.mark.parametrize(
     ("market", "settings"),
-    [("cn", "--set signal=prices"), ("us", "--set preset=paper --set online_steps=1 --set online_bars=16")],
+    [
+        ("cn", "--set signal=prices"),
+        ("us", "--set preset=paper --set pretrained=false --set online_steps=1 --set online_bars=16"),
+    ],
 )
 def test_the_daemon_equals_replay_through_listings_halts_and_restarts(cli, market, settings):
     symbols = ["000001", "300001", "600001", "688001"] if market == "cn" else "ABCD"
@@ -57,7 +63,7 @@ def test_the_daemon_equals_replay_through_listings_halts_and_restarts(cli, marke
 )
 def test_the_daemon_equals_replay_on_real_data(cli, real_data, dataset, market, interval, dates):
     data, (begins, ends, first, *lasts) = f"--data {real_data / dataset} --market {market}", dates
-    eager = "--set false_words=1 --set doubt=0"
+    eager = "--set false_words=1 --set doubt=0 --set evidence=0 --set band=0.01"
     assert cli(f"train sarl {data} --from {begins} --to {ends} --out model {QUICK} {eager}").code == 0
     account = f'agent = "sarl", market = "{market}", interval = "{interval}", model = "model", params.min_trade = 0'
     configure(real_data / dataset, one=account)
@@ -79,8 +85,16 @@ def test_a_late_listing_waits_for_its_window_and_a_halted_stock_is_left_alone():
     values = {
         symbol: count * closes[symbol][-1] / result.performance.equity for symbol, count in result.positions.items()
     }
-    assert values == pytest.approx(dict.fromkeys("ABC", 1 / (3 + np.exp(-2))), abs=0.035)
-    assert result.performance.fills < 25 < replay(make_agent("sarl", {"min_trade": 0}, model), panel).performance.fills
+    assert values == pytest.approx(dict.fromkeys("ABC", 1 / 3), abs=0.04)
+    eager = replay(make_agent("sarl", {"min_trade": 0, "band": 0}, model), panel, Terms(), date(2016, 7, 1))
+    assert result.performance.fills < eager.performance.fills / 5
+
+
+def test_a_stored_model_makes_the_fills_that_it_made():
+    panel = panel_of(swinging(0, 330))[-70:]
+    agent = make_agent("sarl", {}, Model.load(STORED))
+    fills = replay(agent, panel, Terms(costs="none"), date.fromisoformat(panel.label(40))).fills
+    assert fills[["time", "symbol", "quantity"]].to_csv(index=False) == (STORED / "fills.csv").read_text()
 
 
 def test_a_purchase_that_a_halt_held_up_is_withdrawn():
@@ -105,7 +119,8 @@ def indexed(closes, market, **spells):
 def test_symbols_that_join_later_change_neither_the_model_nor_earlier_trades(online_steps):
     whole = indexed(walks(0, 200, "ABCDEFGH"), "us", joined=dict.fromkeys("CDEFGH", "2017-01-03"))
     panels = whole, whole.only(["A", "B"])
-    model, other = (trained(panel, until=date(2016, 6, 30), signal="none", steps=5) for panel in panels)
+    settings = {"signal": "none", "steps": 5, "validation_share": 0}  # validation would keep equal weights
+    model, other = (trained(panel, until=date(2016, 6, 30), **settings) for panel in panels)
     np.testing.assert_array_equal(model.tensors["for_previous"], other.tensors["for_previous"])
     params = {"online_steps": online_steps, "online_bars": 8, "online_rate": 0.01}
     first, second = (replay(make_agent("sarl", params, model), panel, Terms(), date(2016, 9, 1)) for panel in panels)
@@ -177,6 +192,8 @@ def test_bad_input_is_refused_with_the_fix(cli, monkeypatch):
     train += " --symbols A/BTC,B/BTC"
     assert cli(f"{train} --set signal=text").refused("pip install", "[text]")
     assert cli(f"{train} --set signal=news").refused("0 have any", "signal=prices", "1 without a time zone")
+    assert cli(f"{train} --device cuda:99").refused("--device cuda:99", "auto or cpu")
+    assert cli(f"{train} --set signal=simulated --set density=none").refused("density = none", "Set a share")
     assert cli(f"{train} --set folds=1").refused("folds", "equal to 2")
     assert cli(f"{train} --to 2016-03-31").refused("needs 60", "longer span")
     assert cli(f"{train} --set signal=none --set steps=1 --seeds 1").code == 0
