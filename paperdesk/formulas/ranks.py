@@ -16,7 +16,7 @@ MIN_STOCKS = 5
 
 # In the kernels, `x == x` is False only for NaN, and an unsigned index saves numba's check for a negative one.
 # Sums may be reordered so that they vectorise. Full `fastmath` would also drop the checks for NaN.
-summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+summing: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz", "contract"})
 _helper: Any = njit(error_model="numpy", **LINKED_ONLY)
 _MISSING = 2**63 - 1  # the key that sorts last
 _CACHED_CELLS = 64_000
@@ -199,22 +199,24 @@ def _z_score_days(values: np.ndarray, out: np.ndarray, missing: float) -> np.nda
 @summing
 def _pearson(x: np.ndarray, y: np.ndarray) -> float:
     """Return the correlation over the stocks that have both x and y."""
+    # Sums of the differences from one such stock's values stay precise far from zero, and take only one pass.
+    pivot = 0
+    while pivot < len(x) - 1 and not np.isfinite(x[pivot] - y[pivot]):
+        pivot += 1
     count = x_sum = y_sum = xx = yy = xy = 0.0
+    x_pivot, y_pivot = x[pivot], y[pivot]
     for column in range(len(x)):
-        a, b = x[column], y[column]
-        both = 1.0 if (a == a) & (b == b) else 0.0
-        a, b = a if a == a else 0.0, b if b == b else 0.0
-        count, x_sum, y_sum = count + both, x_sum + both * a, y_sum + both * b
-    x_mean, y_mean = x_sum / count, y_sum / count
-    for column in range(len(x)):
-        a, b = x[column] - x_mean, y[column] - y_mean
+        a, b = x[column] - x_pivot, y[column] - y_pivot
         both = (a == a) & (b == b)
         a, b = a if both else 0.0, b if both else 0.0
+        count, x_sum, y_sum = count + (1.0 if both else 0.0), x_sum + a, y_sum + b
         xx, yy, xy = xx + a * a, yy + b * b, xy + a * b
-    x_deviation, y_deviation = sqrt(xx / count), sqrt(yy / count)
+    x_shift, y_shift = x_sum / count, y_sum / count
+    x_mean, y_mean = x_pivot + x_shift, y_pivot + y_shift
+    x_deviation, y_deviation = sqrt(xx / count - x_shift**2), sqrt(yy / count - y_shift**2)
     x_varies, y_varies = FLAT * abs(x_mean) < x_deviation < inf, FLAT * abs(y_mean) < y_deviation < inf
     defined = x_varies and y_varies and count >= MIN_STOCKS
-    return xy / count / x_deviation / y_deviation if defined else nan
+    return (xy / count - x_shift * y_shift) / x_deviation / y_deviation if defined else nan
 
 
 @kernel

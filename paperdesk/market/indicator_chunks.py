@@ -36,21 +36,27 @@ def chunk_rows(panel: Panel, first: int = 0) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(bounds) if stop > max(first, 0)]
 
 
-def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, np.ndarray, Prices]]:
-    """Yield the rows, some columns and their Prices, for each chunk of rows that ends after row `first`.
+def chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield the rows and a few columns at a time, for each chunk of rows that ends after row `first`.
 
-    The Prices begin up to 128 rows before the chunk. Symbols that have not traded by its end are left out, so that a
-    result which is cached for these Prices also serves a span with later listings.
+    Symbols that have not traded by its end are left out, so that a result which is cached for a chunk's Prices also
+    serves a span with later listings.
     """
     for rows in chunk_rows(panel, first):
-        part = panel[max(rows.start - _WARM_UP, 0) : rows.stop]
-        listed = np.flatnonzero(part.bars["mark"][-1] > 0)
+        listed = np.flatnonzero(panel.bars[rows.stop - 1]["mark"] > 0)
         for offset in range(0, len(listed), _SYMBOLS_AT_ONCE):
-            columns = listed[offset : offset + _SYMBOLS_AT_ONCE]
-            yield rows, columns, _adjusted_prices(part, columns)
+            yield rows, listed[offset : offset + _SYMBOLS_AT_ONCE]
 
 
-def _adjusted_prices(panel: Panel, columns: np.ndarray) -> Prices:
+def price_chunks(panel: Panel, first: int = 0) -> Iterator[tuple[slice, np.ndarray, Prices]]:
+    """Yield the rows, the columns and the Prices of each of the `chunks`."""
+    for rows, columns in chunks(panel, first):
+        yield rows, columns, chunk_prices(panel, rows, columns)
+
+
+def chunk_prices(panel: Panel, rows: slice, columns: np.ndarray) -> Prices:
+    """Return the Prices of one of the `chunks`, which begin up to 128 rows before it."""
+    panel = panel[max(rows.start - _WARM_UP, 0) : rows.stop]
     bars = panel.bars.take(columns, axis=1)
     if (bars["factor"] != 1).any():
         bars["factor"][0] = 1  # so that the adjustment does not depend on where the panel begins

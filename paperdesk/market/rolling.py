@@ -29,7 +29,7 @@ def _moments(values: np.ndarray, window: int, deviation: bool) -> np.ndarray:
     return _slide(flat, len(flat) // max(len(values), 1), window, deviation).reshape(values.shape)
 
 
-@cached_njit()
+@cached_njit(nogil=True)
 def _slide(flat: np.ndarray, width: int, window: int, deviation: bool) -> np.ndarray:
     """Return the rolling mean or deviation down each of the `width` columns of an array, flattened to vectorise."""
     result = np.full(len(flat), np.nan)

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -21,11 +22,11 @@ _AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 2.5  # fewer examples are reg
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
 
 
-def _forward(layers: Sequence[Any], inputs: Any) -> Any:
+def _forward(layers: Sequence[Any], inputs: Any, relu: Callable[[Any], Any] = partial(np.maximum, 0)) -> Any:
     """Return the output for each row of `inputs`, in numpy or in torch. The last row of each layer is its bias."""
     *hidden, last = layers
     for layer in hidden:
-        inputs = (inputs @ layer[:-1] + layer[-1]).clip(min=0)
+        inputs = relu(inputs @ layer[:-1] + layer[-1])
     return (inputs @ last[:-1] + last[-1])[:, 0]
 
 
@@ -67,7 +68,7 @@ class Network:
         with one_torch_thread():
             for step in range(steps):
                 inputs, labels = map(torch.from_numpy, examples.take(sampler.integers(len(examples), size=batch_size)))
-                loss = (_forward(layers, inputs) - labels).square().mean()
+                loss = (_forward(layers, inputs, torch.relu_) - labels).square().mean()
                 gradients = list(torch.autograd.grad(loss, layers))
                 learning_rate = _learning_rate((step + 0.5) / steps)
                 with torch.no_grad():

@@ -1,6 +1,8 @@
 """ISTG's features of each stock and of the economy, and their scaling."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from inspect import unwrap
 
 import numpy as np
 import talib
@@ -9,8 +11,9 @@ from paperdesk import InputError, Panel
 from paperdesk.learning.model import WEIGHTS_MISMATCH, Model, require_tensors
 from paperdesk.market.bars import MONTH
 from paperdesk.market.feature_cache import cached
-from paperdesk.market.indicator_chunks import Prices, lagged, price_chunks, prices_by_symbol
+from paperdesk.market.indicator_chunks import Prices, chunk_prices, chunks, lagged, prices_by_symbol
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
+from paperdesk.threads import in_threads
 
 from .params import IstgParams, Scaling
 
@@ -30,6 +33,12 @@ _LOOKBACK = 60  # days, of the features that are not recursive
 _CELLS_AT_ONCE = 100_000
 _MAX_DEVIATIONS = 4
 _TAILS = 0.1, 99.9  # percentiles; a few wild prints must not squeeze all other values into one point
+
+# TA-Lib's wrappers, which look for pandas objects, take as long as the indicators do.
+_SMA, _MACD, _BBANDS, _ATR = map(unwrap, (talib.SMA, talib.MACD, talib.BBANDS, talib.ATR))
+_STOCH, _RSI, _CCI, _MFI = map(unwrap, (talib.STOCH, talib.RSI, talib.CCI, talib.MFI))
+# Each call releases the GIL for microseconds, so threads that took turns call by call would mostly wait to be woken.
+_ta_lib_turn = threading.Lock()
 
 
 def market_names(params: IstgParams, volume: bool) -> list[str]:
@@ -51,20 +60,29 @@ def market_features(
     """
     padded = np.zeros((padding + len(panel), len(panel.symbols), len(names)), np.float32)
     table = padded[padding:]
-    padded[:padding] = table[first:] = np.nan
+    padded[:padding] = np.nan
     daily = _daily_features(panel, names, stocks)
     per_stock = [index for index, name in enumerate(names) if name not in (*daily, "volume")]
     price_names = [names[index] for index in per_stock]
-    for chunk, columns, prices in price_chunks(panel, first):
-        rows = slice(max(chunk.start, first), chunk.stop)
-        table[rows, columns[:, None], per_stock] = _price_features(prices, price_names, rows.stop - rows.start)
-    for index, name in enumerate(names):
-        if name in daily:
-            table[first:, :, index] = np.broadcast_to(daily[name], table.shape[:2])[first:]
-    if "volume" in names:
-        for rows in row_blocks(panel, first):
+
+    def begin(rows: slice) -> None:
+        table[rows] = np.nan
+        for index, name in enumerate(names):
+            if name in daily:
+                table[rows, :, index] = np.broadcast_to(daily[name], table.shape[:2])[rows]
+        if "volume" in names:
             bars = panel.bars[rows]
             table[rows, :, names.index("volume")] = np.log1p(np.where(bars["close"] > 0, bars["volume"], 0).clip(0))
+
+    def add_price_features(chunk: tuple[slice, np.ndarray]) -> None:
+        (rows, columns), prices = chunk, chunk_prices(panel, *chunk)
+        days = table[max(rows.start, first) : rows.stop]
+        cells = days.take(columns, axis=1)
+        cells[..., per_stock] = _price_features(prices, price_names, len(days))
+        days[:, columns] = cells
+
+    in_threads(begin, row_blocks(panel, first))
+    in_threads(add_price_features, chunks(panel, first))
     return padded
 
 
@@ -105,17 +123,18 @@ def _price_features(prices: Prices, names: Sequence[str], days: int) -> np.ndarr
 def _indicators(prices: Prices, days: int) -> dict[str, np.ndarray]:
     """Return each indicator's values on the last `days` days, as symbols × days."""
     values = np.empty((len(_INDICATORS), *prices.close.shape))
-    for column, (_, high, low, close, volume) in enumerate(prices_by_symbol(prices)):
-        values[:, column] = (
-            *(talib.SMA(close, window) for window in (5, 10, 20, 60)),
-            *talib.MACD(close, 12, 26, 9),
-            *talib.BBANDS(close, 20, 2, 2)[::2],
-            talib.ATR(high, low, close, 14),
-            *talib.STOCH(high, low, close, fastk_period=9, slowk_period=3, slowd_period=3),
-            talib.RSI(close, 14),
-            talib.CCI(high, low, close, 14),
-            talib.MFI(high, low, close, volume, 14),
-        )
+    with _ta_lib_turn:
+        for column, (_, high, low, close, volume) in enumerate(prices_by_symbol(prices)):
+            values[:, column] = (
+                *(_SMA(close, window) for window in (5, 10, 20, 60)),
+                *_MACD(close, 12, 26, 9),
+                *_BBANDS(close, 20, 2, 2)[::2],
+                _ATR(high, low, close, 14),
+                *_STOCH(high, low, close, fastk_period=9, slowk_period=3, slowd_period=3),
+                _RSI(close, 14),
+                _CCI(high, low, close, 14),
+                _MFI(high, low, close, volume, 14),
+            )
     values = values[..., -days:]
     values[: len(_IN_PRICES)] /= prices.close[:, -days:]
     return dict(zip(_INDICATORS, values, strict=True))
