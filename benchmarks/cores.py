@@ -34,7 +34,7 @@ ALL_CORES = {name: value for name, value in os.environ.items() if not name.endsw
 
 
 def mine(panel: Panel) -> np.ndarray:
-    params = FactorsParams(library=False, combine="linear", refit=False, validation_share=0, steps=8_000)
+    params = FactorsParams(library=False, combine="linear", refit=False, validation_share=0, steps=6_000)
     return Factors.train(params, Training("factors", panel, params.lookback, seeds=tuple(range(5)))).tensors["weights"]
 
 

@@ -146,7 +146,7 @@ def mine(panel: Panel, peer_seconds: float) -> None:
             miner.play_round()
         seconds = (time.perf_counter() - began) / (len(miner.tried) - before)
         detail = f"{1 / seconds:.0f} new formulas a second; bottleneck evaluates and scores {1 / peer_seconds:.0f}"
-        report(f"Mine with {name}", detail, peer_seconds / seconds, 2)
+        report(f"Mine with {name}", detail, peer_seconds / seconds, 8.9 if params.search == "random" else 2)
 
 
 def scale(folder: Path) -> None:

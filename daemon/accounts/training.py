@@ -136,7 +136,9 @@ def train(market_data: MarketData, spec: AccountSpec, until: float, seeds: Seque
     release_memory()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "training.lock"):  # a killed daemon's trainer may not have noticed yet
-        training = Training(name, panel, first_row, terms=spec.settings, seeds=seeds, owns_bars=True)
+        training = Training(
+            name, panel, first_row, terms=spec.settings, seeds=seeds, owns_bars=True, has_memory_limit=True
+        )
         train_into(None, agent_cls, params, training).save(folder)  # no checkpoint: after a kill it starts again
         return Model.load(folder)
 

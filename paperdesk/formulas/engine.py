@@ -26,7 +26,7 @@ from .sliding import cut_ages
 
 _MAX_BATCH_FORMULAS, _MAX_BATCH_CELLS = 32, 16_000_000
 _MIN_BLOCK_CELLS = 64_000  # of one formula; a smaller block would spend its time in Python
-_BLOCKS_FOR_EACH_THREAD = 4  # since they take unequal time
+_BLOCKS_FOR_EACH_THREAD = 2  # since they take unequal time; each also takes some Python, which holds the GIL
 _MAX_STAGED_CELLS = 45_000_000
 _MAX_LAYOUTS = 8
 

@@ -201,7 +201,7 @@ def _pearson(x: np.ndarray, y: np.ndarray) -> float:
     """Return the correlation over the stocks that have both x and y."""
     # Sums of the differences from one such stock's values stay precise far from zero, and take only one pass.
     pivot = 0
-    while pivot < len(x) - 1 and not np.isfinite(x[pivot] - y[pivot]):
+    while pivot < len(x) - 1 and (x[pivot] != x[pivot] or y[pivot] != y[pivot]):
         pivot += 1
     count = x_sum = y_sum = xx = yy = xy = 0.0
     x_pivot, y_pivot = x[pivot], y[pivot]

@@ -56,6 +56,7 @@ class Training:
     resumes: bool = True  # from a checkpoint in `folder`; otherwise what is there is replaced
     adjusts: bool = False  # lets the settings that are `adjustable` differ from the checkpoint's
     owns_bars: bool = False  # nothing else will read the panel's bars, so `release_before` may destroy them
+    has_memory_limit: bool = False  # so it should not spend memory to gain speed
     kept: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)  # the newest `curves` that were saved
 
     def __post_init__(self) -> None:

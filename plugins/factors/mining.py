@@ -19,7 +19,7 @@ _MAX_CORRELATION = 0.99
 _MIN_VARIANCE = 0.25  # a formula with less is missing, or constant, for most stocks
 _UNFINISHED_REWARD = -1.0
 _MAX_BATCH_CELLS = 32_000_000  # formulas × days × stocks computed at once, which bounds the memory of a round
-_PRODUCT_CELLS = 32_000  # days × stocks in one thread's part of a dot product
+_PRODUCT_CELLS = 80_000  # days × stocks in one thread's part of a dot product
 
 
 class Pool:

@@ -27,8 +27,8 @@ from .ranker import Combiner, Learner, WeightedSum, learner_class
 from .vocabulary import fixed_formulas, grammar_for
 
 _CHECKPOINT_SECONDS = 5.0
-_TURN_SECONDS = 1.0  # for which seeds mine side by side between two reports
-_MAX_MINING_CELLS = 160_000_000  # of the seeds that mine side by side
+_TURN_SECONDS = 2.0  # for which seeds mine side by side between two reports
+_MINING_CELLS, _MINING_CELLS_PER_THREAD = 120_000_000, 20_000_000  # the most, of the seeds that mine side by side
 _FORMULAS_SHOWN = 10
 _MINING_SHARE = 0.9  # of the progress shown
 _MIN_T = 2.5
@@ -100,8 +100,15 @@ class _Trainer:
             # Where no baseline was timed, half of the time that is left is kept for the fits.
             fits_in_a_row = math.ceil(2 * len(self._training.seeds) / self._fits_at_once)
             end = end - (now - began) * (fits_in_a_row / 2 + 1) if fits_baseline else (now + end) / 2
-        at_once = min(thread_count(), _MAX_MINING_CELLS // Miner.cells(self.samples.train, self._params))
-        return [pool for turn in _turns(self._training.seeds, at_once, end) for pool in self._mine(*turn)]
+        turns = _turns(self._training.seeds, self._miners_at_once, end)
+        return [pool for seeds, deadline in turns for pool in self._mine(seeds, deadline)]
+
+    @property
+    def _miners_at_once(self) -> int:
+        if self._training.has_memory_limit:
+            return 1
+        max_cells = _MINING_CELLS + _MINING_CELLS_PER_THREAD * thread_count()
+        return min(thread_count(), max_cells // Miner.cells(self.samples.train, self._params))
 
     def _subtract_baseline(self) -> None:
         """Take out of the miner's labels what the fixed formulas predict, so that it searches for what they miss."""

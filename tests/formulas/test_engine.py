@@ -298,6 +298,7 @@ def test_ranks_and_correlations_agree_with_scipy_and_pandas():
     assert_allclose(z_scores(x), (x - np.nanmean(x, axis=1)[:, None]) / np.nanstd(x, axis=1)[:, None], atol=1e-12)
     expected = [pd.DataFrame(x).corrwith(pd.DataFrame(y), axis=1, method=method) for method in ("pearson", "spearman")]
     assert_allclose(CorrelationTarget(y).correlations(x), expected, atol=1e-12)
+    assert_allclose(CorrelationTarget(y).pearson(x[20:] + 1e8, slice(20, 60)), expected[0][20:], atol=1e-7)
     assert_allclose(CorrelationTarget(y).spearman(x), expected[1], atol=1e-12)
     undefined = np.array([np.full(700, 0.1), np.where(np.arange(700) < 4, x[59], np.nan)])
     assert np.isnan(CorrelationTarget(y[-2:]).correlations(undefined)).all()
