@@ -84,9 +84,9 @@ def compare_threads() -> None:
 
 def share_the_machine(folder: Path) -> None:
     """ISTG's convolutions are the work that gives torch's threads the most to do."""
-    made_up(40).to_parquet(folder / "bars.parquet")
-    train = "train istg --data bars.parquet --market us --device cpu --seeds 1 --overwrite"
-    train += " --set preset=paper --set macro=false --set rounds=2"
+    made_up(10).to_parquet(folder / "bars.parquet")
+    train = "train istg --data bars.parquet --market us --device cpu --seeds 1 --overwrite --to 2011-03-01"
+    train += " --set preset=paper --set macro=false --set rounds=1 --set warm_up=0 --set updates=1 --set accounts=8"
 
     def seconds(*outs: str) -> float:
         began = time.perf_counter()

@@ -22,7 +22,7 @@ _AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 2.5  # fewer examples are reg
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
 
 
-def _forward(layers: Sequence[Any], inputs: Any, relu: Callable[[Any], Any] = partial(np.maximum, 0)) -> Any:
+def _forward(layers: Sequence[Any], inputs: Any, relu: Callable[[Any], Any]) -> Any:
     """Return the output for each row of `inputs`, in numpy or in torch. The last row of each layer is its bias."""
     *hidden, last = layers
     for layer in hidden:
@@ -85,7 +85,7 @@ class Network:
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         filled = inputs.astype(float)
         filled[np.isnan(inputs)] = 0
-        return _forward(self._layers, filled.T)
+        return _forward(self._layers, filled.T, partial(np.maximum, 0))
 
     def contributions(self, inputs: np.ndarray) -> np.ndarray:
         """Return formulas × stocks of how much lower each score would be if that one formula were average."""
