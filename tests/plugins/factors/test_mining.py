@@ -255,13 +255,11 @@ def test_every_pairing_learns_what_is_rewarded(search, encoder):
     assert rates[0] < 0.2 and rates[-1] > 0.6
 
 
-@pytest.mark.parametrize("guided", [True, False])
-def test_a_search_writes_only_the_chosen_operators(guided):
-    grammar = grammar_for(FactorsParams(language="paper", operators="Div,Mean", guided=guided), ["open", "close"])
+def test_a_search_writes_only_the_chosen_operators():
+    grammar = grammar_for(FactorsParams(language="paper", operators="Div,Mean"), ["open", "close"])
     drafts = grammar.sample(200, np.random.default_rng(0))
-    assert drafts.legal.any(axis=2).all() and (all(drafts.formulas) or not guided)
-    parts = [part for formula in drafts.formulas if formula for part in formula.parts()]
-    assert {part.head for part in parts if part.operands} == {"Div", "Mean"}
+    assert drafts.legal.any(axis=2).all() and all(drafts.formulas)
+    assert {part.head for formula in drafts.formulas for part in formula.parts() if part.operands} == {"Div", "Mean"}
 
 
 @pytest.mark.parametrize(("names", "problem"), [("Div,Mean,If", "cannot write 'If'"), ("Greater,Mean", "such as Div")])
