@@ -29,6 +29,7 @@ TRAININGS = [
     ("minute", {"window": 3, "validation_share": 0.0}),
     ("minute", {"preset": "paper", "window": 3, "validation_share": 0.0, "target_every": 3}),
     ("pairs", {"windows": (5, 20)}),
+    ("pairs", {"windows": (5, 20), "selection": "book", "formation": 100}),
 ]
 
 
@@ -115,7 +116,7 @@ def test_auto_takes_a_gpu_only_for_a_job_that_gains(monkeypatch):
         assert device.choose_device("auto", params.batch * multiply_adds(network), updates) == device.CPU
         return bool(asked)
 
-    seeds, istg, minute, pairs = range(5), IstgParams(), MinuteParams(), PairsParams()
+    seeds, istg, minute, pairs = range(5), IstgParams(), MinuteParams(), PairsParams(preset="single")
     assert wants_gpu(IstgNetwork(istg, 40, 0, seeds), istg, 3_000)
     assert wants_gpu(MinuteNetwork(minute, 34, 0, seeds), minute, 4_000)
     assert not wants_gpu(IstgNetwork(istg, 40, 0, seeds), istg, 200)
