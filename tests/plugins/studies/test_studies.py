@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from filelock import FileLock
+from statsmodels.tsa.stattools import adfuller, coint
 
-from paperdesk import research
+from paperdesk import api, research
 
 DAILY = "--from 2016-01-01 --to 2018-12-31"
 PAIRS = "study pairs --data data --market us --out out --seeds 1 --set rounds=1 --set windows=[5,30] --set warm_up=5"
@@ -50,7 +51,7 @@ def test_pairs_resumes_and_agrees_with_replay_and_evaluate(cli, twins, monkeypat
     stop_at.clear()
     resumed = cli(PAIRS, "--json")
     report = resumed.json
-    assert "Runs to make: 7 of 13" in " ".join(resumed.err.split())
+    assert "Runs to make: 25 of 29" in " ".join(resumed.err.split())
     assert len(trained) == len(set(trained)) == 9
 
     variants = ("DQN", "Double", "Prioritised", "Dueling")
@@ -63,6 +64,17 @@ def test_pairs_resumes_and_agrees_with_replay_and_evaluate(cli, twins, monkeypat
     assert not replayed["in_sample"]
     assert row(report, "variants", preset="paper", variant="Dueling")["total_return"] == replayed["total_return"]
     assert row(report, "agents", agent="ggr")["sharpe"] == cli(f"replay ggr {test}").json["sharpe"]
+    earlier = f"--data data --market us --to {dates['train_to']} --json"
+    in_sample = cli(f"replay pairs {earlier} --model out/models/paper-Double --set learn_daily=false").json
+    assert row(report, "training", agent="paper Double")["total_return"] == in_sample["total_return"]
+    closes = api.load("data", "us").panel().bars["mark"][:-113]
+    statistic = adfuller(closes[:, 1], result_object=True).statistic
+    assert row(report, "adf", span="training", symbol="BBB")["price"] == pytest.approx(statistic)
+    assert row(report, "candidates", preset="paper")["p"] == pytest.approx(coint(*closes.T)[1], rel=0.05)
+    curves = pd.read_csv("out/models/paper-Double/training.csv")
+    learned = row(report, "learning", preset="paper", variant="Double")
+    assert learned["max_q"] == pytest.approx(curves["max_q"][int(0.9 * len(curves)) :].mean())
+    assert "Mean maximum Q" in Path("out/report.html").read_text()
     judged = cli(
         f"evaluate pairs --data data --market us --test-from {dates['test_from']} --folds 2 --json",
         *PAIRS.partition("--out out")[2].split(),
@@ -78,7 +90,7 @@ def test_pairs_resumes_and_agrees_with_replay_and_evaluate(cli, twins, monkeypat
 
 
 def test_results_are_never_mixed_or_overwritten(cli, twins):
-    one = f"{PAIRS} --only agents/ggr"
+    one = f"{PAIRS} --only agents/hold"
     assert cli(f"{PAIRS} --only agents/gr").refused("'agents/gr'", "'agents/ggr'")
     assert cli(f"{one} --set round=1").refused("round", "rounds")
     assert cli(f"{one} --test-from 2018-01-02 --train-to 2018-01-02").refused("reaches into the test")
@@ -93,7 +105,7 @@ def test_results_are_never_mixed_or_overwritten(cli, twins):
     with FileLock("out/.lock"):
         assert cli(one).refused("Another study is running")
 
-    failed = cli(f"{PAIRS} --out failing --set windows=[5,4000] --only agents/ggr")
+    failed = cli(f"{PAIRS} --out failing --set windows=[5,4000] --only training/hold")
     assert failed.code == 0
     failed = cli(f"{PAIRS} --out failing --set windows=[5,4000] --only agents/default --only agents/hold --json")
     report = json.loads(failed.out)
