@@ -54,7 +54,7 @@ def made_up_minutes(count: int = 1_000_000) -> pd.DataFrame:
     return bars.round(dict.fromkeys(["open", "high", "low", "close"], 2)).assign(volume=10_000_000)
 
 
-def compare(path: Path, repeats: int = 3) -> None:
+def compare(path: Path, repeats: int = 2) -> None:
     command = f"replay sma-cross --data {path} --market us --cash {_CASH} --set fast={_FAST} --set slow={_SLOW}"
     peer, product = [sys.executable, "-c", _SCRIPT, str(path)], [*PAPERDESK, *command.split()]
 
