@@ -91,6 +91,8 @@ def group_width(outline: Outline) -> int:
 
 def days_of_closes(bars: np.ndarray, clock: np.ndarray) -> np.ndarray:
     """Return the days of each symbol's first and last close as two rows, with NaN if it has none."""
+    if (bars["close"][[0, -1]] > 0).all():  # no other row can change the answer, so none is read
+        bars, clock = bars[[0, -1]], clock[[0, -1]]
     is_priced = bars["close"] > 0
     days = clock["day"][np.array([is_priced.argmax(axis=0), -1 - is_priced[::-1].argmax(axis=0)])]
     return np.where(is_priced.any(axis=0), days, np.nan)

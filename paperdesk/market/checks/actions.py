@@ -119,14 +119,15 @@ def conclude_actions(findings: Sequence[ActionFindings], symbols: pd.Index) -> l
 
 def _describe_unexplained_gaps(bars: np.ndarray, grid: Grid, venue: Venue) -> Iterator[Note]:
     """Yield a warning for each move that looks like an unlisted split or a new security. A crash may look the same."""
-    for row, column, ratio in _whole_ratio_gaps(bars, grid.clock) if venue.trades_shares else ():
+    whole_ratios, after_pauses = _unexplained_gaps(bars, grid.clock)
+    for row, column, ratio in whole_ratios if venue.trades_shares else ():
         yield Note(
             (_WHOLE_RATIO, row),
             f"{_where(grid, row, column)}: it opens at {ratio:.3g} times its last close, as after a split, "
             "and no action says so. The move counts as real.",
         )
     # Where prices have daily limits, long suspensions are common and codes are not given out again.
-    for row, column, days, ratio in () if venue.has_price_limits else _gaps_after_pauses(bars, grid.clock):
+    for row, column, days, ratio in () if venue.has_price_limits else after_pauses:
         yield Note(
             (_AFTER_PAUSE, row),
             f"{_where(grid, row, column)}: it resumes after {days:,} days at {ratio:.3g} times its last close. "
@@ -409,33 +410,30 @@ def _first_price(open_: float, close: float, close_before: float) -> float:
 
 
 @cached_njit(nogil=True)
-def _gaps_after_pauses(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, int, float]]:
-    """Return the row, column, days and ratio of each close that ends a long pause at over twice the one before."""
-    found = []
+def _unexplained_gaps(
+    bars: np.ndarray, clock: np.ndarray
+) -> tuple[list[tuple[int, int, float]], list[tuple[int, int, int, float]]]:
+    """Return two kinds of gap, which are sought together because reading the bars takes most of the time.
+
+    The first are (row, column, ratio) for each day's open at about n or 1/n times the last close, with no action on it.
+    The second are (row, column, days, ratio) for each close that ends a long pause at over twice the one before.
+    """
+    whole_ratios, after_pauses = [], []
     closes, days = np.full(bars.shape[1], np.nan), np.zeros(bars.shape[1], np.int64)
     for row in range(len(bars)):
+        begins_next_day = row > 0 and 0 < clock[row].day - clock[row - 1].day <= _NEARBY_DAYS
         for column in range(bars.shape[1]):
             bar = bars[row, column]
+            close = bars[row - 1, column].close if begins_next_day else np.nan
+            if (bar.open > 1.9 * close or 1.9 * bar.open < close) and bar.split == 1 and bar.dividend == 0:
+                multiple = max(bar.open / close, close / bar.open)
+                if multiple < _MAX_UNLISTED_RATIO and abs(multiple / np.rint(multiple) - 1) < _SPLIT_TOLERANCE:
+                    whole_ratios.append((row, column, bar.open / close))
+
             pause = clock[row].day - days[column]
             closes[column] /= bar.split
             if bar.close > 0:
                 if pause > _LONG_PAUSE_DAYS and bar.close > 2 * closes[column]:
-                    found.append((row, column, pause, bar.close / closes[column]))
+                    after_pauses.append((row, column, pause, bar.close / closes[column]))
                 closes[column], days[column] = bar.close, clock[row].day
-    return found
-
-
-@cached_njit(nogil=True)
-def _whole_ratio_gaps(bars: np.ndarray, clock: np.ndarray) -> list[tuple[int, int, float]]:
-    """Return (row, column, ratio) for each day's open at about n or 1/n times the last close, with no action on it."""
-    found = []
-    for row in range(1, len(bars)):
-        if not 0 < clock[row].day - clock[row - 1].day <= _NEARBY_DAYS:
-            continue
-        for column in range(bars.shape[1]):
-            bar, close = bars[row, column], bars[row - 1, column].close
-            if (bar.open > 1.9 * close or 1.9 * bar.open < close) and bar.split == 1 and bar.dividend == 0:
-                multiple = max(bar.open / close, close / bar.open)
-                if multiple < _MAX_UNLISTED_RATIO and abs(multiple / np.rint(multiple) - 1) < _SPLIT_TOLERANCE:
-                    found.append((row, column, bar.open / close))
-    return found
+    return whole_ratios, after_pauses
