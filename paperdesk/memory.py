@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # the daemon's supervisor imports this module, and must stay 
     import numpy as np
 
 _libc = ctypes.CDLL(None)
+_LARGE_BLOCK = 31 << 20  # bytes
 
 
 def release_memory() -> None:
@@ -17,6 +18,14 @@ def release_memory() -> None:
         arrow.default_memory_pool().release_unused()
     if trim := getattr(_libc, "malloc_trim", None):  # only glibc has it
         trim(0)
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep up to 64 MB of free pages, so that a loop's temporary arrays need no new ones in each pass.
+
+    glibc keeps twice the largest block that has been freed, among those of up to 32 MB.
+    """
+    bytes(_LARGE_BLOCK)  # its pages are never touched
 
 
 def discard(array: "np.ndarray") -> None:

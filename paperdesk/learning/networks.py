@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import Variable
 
 from ..broker.broker import Broker
 from ..broker.enums import RequestKind
@@ -140,6 +141,11 @@ def for_inference(network: Network) -> Network:
     return network.double().requires_grad_(False)
 
 
+def gradients(outputs: Tensor, parameters: tuple[Tensor, ...], output_grads: Tensor) -> tuple[Tensor, ...]:
+    """Return what `torch.autograd.grad` returns, without its checks, which take a tenth of a small network's update."""
+    return Variable._execution_engine.run_backward((outputs,), (output_grads,), False, False, parameters, False, False)
+
+
 def adam_step(params: Tensors, grads: Tensors, means: Tensors, squares: Tensors, steps: Tensors, lr: float) -> None:
     """Take one Adam step in place. `steps` are on the parameters' device, so a CUDA graph may capture this.
 
@@ -208,7 +214,7 @@ class LSTM(nn.Module):
     def _seed_by_seed(self, windows: Tensor) -> Tensor:
         state = (windows.new_zeros(1, windows.shape[1], self.width),) * 2  # hidden and cell
         options: dict[str, Any] = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
-        parameters = list(self.weights.parameters())
+        parameters = list(self.weights.parameters(recurse=False))
         trains = torch.is_grad_enabled() and parameters[0].requires_grad
         last_outputs = [
             torch.lstm(window, state, weights, train=trains, batch_first=True, **options)[1]

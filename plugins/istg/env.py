@@ -16,7 +16,7 @@ from . import states as fields
 from .feature_table import FeatureTable
 from .inputs import NetworkInputs
 from .params import IstgParams
-from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState
+from .states import NO_TRADE, STATE_SIZE, STEPS, AccountArrays, SingleStockPolicyState, nan_to_zero
 from .tradability import Tradability, TradabilityTable
 
 
@@ -110,23 +110,23 @@ class EvalEnv(BrokerEnv):
         requests, amounts = self.policy_state.order(actions.ravel(), balances, self.stocks)
         self.broker.place_many(requests[:, None], amounts[:, None], where=requests[:, None] != 0)
         accounts["unlevered"] = True
-        row, before = self.row.copy(), balances.equity.copy()
+        row, column, before = self.row.astype(np.intp), self.column.astype(np.intp), balances.equity.copy()
         paid = accounts["fees"] + accounts["slippage"]
         self.broker.advance(params.horizon)
 
         self.stocks = stocks = self._stocks_since(row)
         paid = accounts["fees"] + accounts["slippage"] - paid
         filled, unfilled = self.policy_state.outcome(balances.quantity, stocks)
-        self.order_counts += actions.ravel() > NO_TRADE, actions.ravel() < NO_TRADE, unfilled > 0
-        price, move = _price_and_move(self.data.panel.bars["open"][row + 1, self.column], stocks.close)
+        self.order_counts += np.stack([actions.ravel() > NO_TRADE, actions.ravel() < NO_TRADE, unfilled > 0])
+        price, move = _price_and_move(self.data.panel.bars["open"][row + 1, column], stocks.close)
         gain, penalty = self._gain_and_penalty(filled, unfilled, price, move)
         if params.reward != "trade":
             gain = balances.equity - before + paid
         gain -= penalty + (paid if params.fee is None else 0)
         gain /= np.maximum(before, 1e-9) if params.reward == "return" else balances.capital
-        held = np.nan_to_num(balances.quantity * stocks.close) / np.maximum(balances.equity, 1e-9)
+        held = nan_to_zero(balances.quantity * stocks.close) / np.maximum(balances.equity, 1e-9)
         market = self.data.reward_scale.market
-        gain -= held * (market[self.row, self.column] - market[row, self.column])
+        gain -= held * (market[self.row, column] - market[row, column])
         return (gain / self.data.reward_scale.unit).reshape(self.shape)
 
     def _observe(self) -> np.ndarray:
@@ -143,10 +143,11 @@ class EvalEnv(BrokerEnv):
         return self._inputs(states)
 
     def _stocks_since(self, rows: np.ndarray) -> Tradability:
-        stocks = self.data.tradability.at(self.row, self.column)
+        now, columns = self.row.astype(np.intp), self.column.astype(np.intp)  # numpy indexes fastest with these
+        stocks = self.data.tradability.at(now, columns)
         splits = self.data.panel.bars["split"]
         for back in range(1, self.params.horizon):
-            stocks.split[:] *= np.where(self.row - back > rows, splits[self.row - back, self.column], 1)
+            stocks.split[:] *= np.where(now - back > rows, splits[now - back, columns], 1)
         return stocks
 
     def _gain_and_penalty(self, filled: Any, unfilled: Any, price: Any, move: Any) -> tuple[Any, Any]:
@@ -158,8 +159,8 @@ class EvalEnv(BrokerEnv):
 
 def _price_and_move(opens: np.ndarray, closes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the price at which an order fills, and its change from there to the close."""
-    price = np.nan_to_num(np.where(opens > 0, opens, closes))
-    return price, np.nan_to_num(closes) - price
+    price = nan_to_zero(np.where(opens > 0, opens, closes))
+    return price, nan_to_zero(closes) - price
 
 
 class TrainEnv(EvalEnv):

@@ -32,6 +32,7 @@ class TradabilityTable:
     def __init__(self, panel: Panel, complete: np.ndarray, params: IstgParams, first: int) -> None:
         """`complete` masks the cells that have every feature, also on the days that the first frames look back to."""
         self._bars, self._rules = panel.bars, instruments(panel)
+        self._columns = np.arange(len(panel.symbols))
         self.buyable = np.zeros(panel.bars.shape, bool)
         self._known_days = np.zeros(panel.bars.shape, np.int8)
         for rows in row_blocks(panel, first):
@@ -49,8 +50,8 @@ class TradabilityTable:
         close, mark, volume, split, member = (
             self._bars[name][rows, columns] for name in ("close", "mark", "volume", "split", "member")
         )
-        traded = np.where(close > 0, np.nan_to_num(volume * mark, nan=np.inf), 0)
-        smallest = smallest_purchases(self._rules[columns], mark)
+        traded = np.where(close > 0, np.fmin(volume * mark, np.inf), 0)  # fmin turns NaN into infinity
+        smallest = smallest_purchases(self._rules.take(self._columns[columns]), mark)  # indexing records is slow
         buyable, known_days = self.buyable[rows, columns], self._known_days[rows, columns]
         return Tradability(mark, split, traded, smallest, member, buyable, known_days)
 

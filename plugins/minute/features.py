@@ -71,25 +71,27 @@ class Windows:
     def on(self, device: torch.device) -> "DeviceWindows":
         """Return these windows for a training on the device. All callers share one copy."""
         if device not in self._uploaded:
-            arrays = self.table, *_all_scales(self.table, self._length), self.ends, np.arange(1 - self._length, 1)
-            self._uploaded[device] = DeviceWindows(*(upload(array, device) for array in arrays))
+            arrays = self.table, *_all_scales(self.table, self._length), self.ends + (1 - self._length)
+            table, *others = (upload(array, device) for array in arrays)
+            self._uploaded[device] = DeviceWindows(table.unfold(0, self._length, 1).mT, *others)
         return self._uploaded[device]
 
 
 class DeviceWindows(NamedTuple):
     """Windows as tensors. Training cuts each out many times, so the scale of each is kept."""
 
-    table: Tensor
-    means: Tensor  # of the window that ends with each row of the table
+    windows: Tensor  # overlapping views of one table, by their first rows
+    means: Tensor  # of each window
     factors: Tensor
-    ends: Tensor
-    offsets: Tensor  # of a window's rows from its end
+    starts: Tensor  # the window that ends with each bar of the panel
 
     def at(self, rows: Tensor, columns: Tensor) -> Tensor:
         """Return the values that `Windows.at` returns."""
-        ends = self.ends[rows, columns].unsqueeze(-1)
-        bars = torch.embedding(self.table, ends + self.offsets)
-        return bars.sub_(torch.embedding(self.means, ends)).mul_(torch.embedding(self.factors, ends)).float()
+        starts = self.starts[rows, columns].flatten()
+        bars, means, factors = (part.index_select(0, starts) for part in (self.windows, self.means, self.factors))
+        by_step = bars.sub_(means).mul_(factors).unflatten(0, rows.shape).transpose(-2, -3)
+        # An LSTM reads step after step, so this layout in memory spares it a copy in each call.
+        return by_step.to(torch.float32, memory_format=torch.contiguous_format).transpose(-2, -3)
 
 
 @cached
@@ -141,10 +143,11 @@ def _cut_windows(table: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray
 
 @njit(cache=True, error_model="numpy")
 def _all_scales(table: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the means and the factors of the window that ends with each row of `table`."""
-    means, factors = np.zeros(table.shape), np.zeros(table.shape)
-    for end in range(length - 1, len(table)):
-        _write_scale(table[end + 1 - length : end + 1], means[end], factors[end])
+    """Return the means and the factors of each window of `table`, as first rows × 1 × columns."""
+    shape = len(table) + 1 - length, 1, table.shape[1]
+    means, factors = np.empty(shape), np.empty(shape)
+    for start in range(len(means)):
+        _write_scale(table[start : start + length], means[start, 0], factors[start, 0])
     return means, factors
 
 

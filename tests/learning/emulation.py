@@ -129,6 +129,7 @@ def emulated_graphs():
     with (
         mock.patch.multiple(torch.cuda, **cuda, CUDAGraph=new_graph, graph=lambda graph, **_: graph),
         mock.patch.object(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, create=True),
+        mock.patch.object(torch, "inference_mode", torch.no_grad),  # which hides no operators inside others
         replacing("captured", lambda step, _: device.GraphedStep(step)),
     ):
         yield graphs

@@ -109,7 +109,7 @@ def test_priorities_set_the_odds_and_the_weights_undo_them():
     memory, generator = ReplayBuffer(2, 45, 1, 3_000, prioritised=True), np.random.default_rng(0)
     add_numbered(memory, 30)
     errors = torch.tensor(generator.lognormal(size=(2, 30, 1)))
-    memory.priorities.update(torch.arange(30).expand(2, -1), errors)
+    memory.priorities.update(torch.arange(30).repeat(2, 1), errors)
     add_numbered(memory, 5)
     odds = torch.cat([errors, errors.amax(1, keepdim=True).expand(-1, 5, -1)], dim=1)[..., 0] ** 0.6
     (picks,) = torch.tensor(memory.picks(generator.random((1, 2, 3_000)), np.array([35])))

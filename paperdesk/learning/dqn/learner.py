@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from ...broker.broker import Broker
 from ..device import CPU, captured, on_device, upload
 from ..model import Model
-from ..networks import Dropout, adam_step, flatten_parameters, for_inference
+from ..networks import Dropout, adam_step, flatten_parameters, for_inference, gradients
 from ..settings import DQNSettings
 from ..training import one_torch_thread
 from .replay_buffer import ReplayBuffer
@@ -117,17 +116,16 @@ class DQN:
         self.replay_buffer = ReplayBuffer(seeds, settings.memory, size, settings.batch, settings.prioritised, device)
         # Views of the buffer's batch, which each sampling fills in place.
         states, self._actions, self._rewards, self._not_done = self.replay_buffer.batch.split([2 * size, 1, 1, 1], -1)
-        self._states_and_next = states.unflatten(-1, (2, size)).movedim(-2, 0)
-        self._states, self._next_states = self._states_and_next
+        self._states, self._next_states = states.chunk(2, -1)
 
-        self._parameters = list(self.online.parameters())
+        self._parameters = tuple(self.online.parameters())
         self._dropouts = [module for module in self.online.modules() if isinstance(module, Dropout) and module.rate]
         self._flat_grads = torch.zeros_like(self.weights)
         self._moments = torch.zeros((2, *self.weights.shape), device=device)
         self._adam_steps = torch.zeros((), device=device)
         self._adam_state = [self._moments[0]], [self._moments[1]], [self._adam_steps]
         self._captured_descent = captured(self._descend, device)
-        self._greedy_policies: dict[VectorEnv, Callable[[Tensor], Tensor]] = {}
+        self._q_functions: dict[tuple[nn.Module, VectorEnv], Callable[[Tensor], Tensor]] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -136,16 +134,18 @@ class DQN:
         with threads, on_device(self.device, tf32=True):  # only convolutions use it, on inputs that need few digits
             yield
 
-    def greedy_actions(self, environment: VectorEnv, states: np.ndarray) -> np.ndarray:
-        """Return the actions that `eval_network` values most in these states of an environment."""
-        if environment not in self._greedy_policies:
-            environment.to(self.device)
-            self._greedy_policies[environment] = captured(partial(self._best_actions, environment), self.device)
-        return self._greedy_policies[environment](upload(states, self.device)).numpy(force=True)
+    def q_function(self, network: nn.Module, environment: VectorEnv) -> Callable[[Tensor], Tensor]:
+        """Return the captured function from an environment's states to the Q-values of `online` or `target`."""
 
-    def _best_actions(self, environment: VectorEnv, states: Tensor) -> Tensor:
-        with torch.no_grad():
-            return self.eval_network.forward(*environment.inputs(states)).argmax(-1)
+        def q_values(states: Tensor) -> Tensor:
+            with torch.inference_mode():
+                return network.forward(*environment.inputs(states))
+
+        if (network, environment) not in self._q_functions:
+            if environment is not self.environment:
+                environment.to(self.device)
+            self._q_functions[network, environment] = captured(q_values, self.device)
+        return self._q_functions[network, environment]
 
     def draws(self, uniforms: np.ndarray, filled: np.ndarray) -> list[Draw]:
         """Upload what the next updates need, given random numbers as updates × seeds × batch and the buffer's sizes."""
@@ -194,22 +194,22 @@ class DQN:
         loss_grads = td_errors if self.settings.loss == "squared" else td_errors.tanh() / 2
         if importance_weights is not None:
             loss_grads = loss_grads * importance_weights
-        grads = torch.autograd.grad(q_values, self._parameters, loss_grads)
+        grads = gradients(q_values, self._parameters, loss_grads)
         torch.cat([grad.flatten(1) for grad in grads], dim=1, out=self._flat_grads)
         self._optimiser_step(2 / math.prod(loss_grads.shape[1:]))
         return td_errors if targets is None else td_errors.abs().mean(-1, keepdim=True)
 
     def _bootstrapped_errors(self) -> tuple[Tensor, Tensor]:
         """Return the Q-values of the batch's actions, and their errors against reward plus discounted next value."""
-        inputs, next_inputs = zip(*map(torch.unbind, self.environment.inputs(self._states_and_next)), strict=True)
-        next_q_values = self.target.forward(*next_inputs)
-        if self.settings.double:
-            with torch.no_grad():
+        with torch.inference_mode():
+            next_inputs = self.environment.inputs(self._next_states)
+            next_q_values = self.target.forward(*next_inputs)
+            if self.settings.double:
                 next_values = next_q_values.gather(-1, self.online.forward(*next_inputs).argmax(-1, keepdim=True))
-        else:
-            next_values = next_q_values.amax(-1, keepdim=True)
-        targets = torch.addcmul(self._rewards, self._not_done, next_values, value=self.settings.discount)
-        q_values = self.online.forward(*inputs).gather(-1, self._actions.long())
+            else:
+                next_values = next_q_values.amax(-1, keepdim=True)
+            targets = torch.addcmul(self._rewards, self._not_done, next_values, value=self.settings.discount)
+        q_values = self.online.forward(*self.environment.inputs(self._states)).gather(-1, self._actions.long())
         return q_values, q_values.detach() - targets
 
     def _errors_against(self, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -41,15 +41,13 @@ class ReplayBuffer:
     ) -> Tensor:
         """Store a transition for each seed and account over the oldest, and return the next states on the device."""
         size, count = self._state_size, actions.shape[1]
-        packed = np.empty((*actions.shape, 2 * size + 3), np.float32)
-        packed[..., :size], packed[..., size:-3] = states, next_states
-        packed[..., -3], packed[..., -2], packed[..., -1] = actions, rewards, ~done
-        rows = left = upload(packed, self._device)
+        parts = states, next_states, actions[..., None], rewards[..., None], ~done[..., None]
+        rows = left = upload(np.concatenate(parts, axis=-1, dtype=np.float32), self._device)
         while count > (room := self.capacity - self.total_added % self.capacity):
             self._append(left[:, :room], room)
             left, count = left[:, room:], count - room
         self._append(left, count)
-        return rows[..., size:-3]
+        return rows.narrow(2, size, size)
 
     def _append(self, rows: Tensor, count: int) -> None:
         start = self.total_added % self.capacity
@@ -122,12 +120,12 @@ class Priorities:
         return blocks * self._block + torch.searchsorted(within, masses.unsqueeze(2), right=True).squeeze(2)
 
     def update(self, indices: Tensor, td_errors: Tensor) -> None:
-        """Set these rows' priorities from their TD errors, which are seeds × batch × 1."""
+        """Set the priorities of rows, given in ascending order, from their TD errors, which are seeds × batch × 1."""
         values = (td_errors.squeeze(2).abs().double() + _PRIORITY_FLOOR).pow_(_PRIORITY_EXPONENT)
         values = values.nan_to_num_(_MAX_PRIORITY).clamp_max_(_MAX_PRIORITY)
         torch.maximum(self.highest, values.amax(1, keepdim=True), out=self.highest)
-        # A row that was drawn twice gets the larger value, so the order of a GPU's writes does not matter.
-        self.values.scatter_reduce_(1, indices, values, "amax", include_self=False)
+        # A row that was drawn twice gets its last value both times, so the order of a GPU's writes does not matter.
+        self.values.scatter_(1, indices, values.gather(1, torch.searchsorted(indices, indices, right=True) - 1))
         blocks = indices // self._block
         self.sums.scatter_reduce_(1, blocks, self._values_in(blocks).sum(2), "amax", include_self=False)
 

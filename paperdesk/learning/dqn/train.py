@@ -4,15 +4,16 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from ...compiling import cached_njit
+from ...memory import reuse_freed_memory
 from ..checkpoint import STOPPED_EARLY, EarlyStopping
-from ..device import captured, choose_device, upload
+from ..device import choose_device, upload
 from ..networks import multiply_adds
 from ..settings import DQNSettings
 from ..training import OUT_OF_TIME, Training, divergence_error
@@ -76,8 +77,8 @@ def fit(
     """
     updates = _total_rounds(settings, environment.length, 0) * environment.length * settings.updates
     device = choose_device(training.device, settings.batch * multiply_adds(network), updates / settings.update_every)
+    reuse_freed_memory()
     learner = DQN(network, environment, settings, device)
-    explore = captured(partial(_epsilon_greedy, learner), device)
     run = _RunState(learner)
     checkpointer = training.checkpointer(settings)
     if checkpointer.arrays:
@@ -100,7 +101,7 @@ def fit(
             if number > first_round and learner.updates and began + round_seconds > training.deadline:
                 stop_reason = OUT_OF_TIME
                 break
-            run.curves.append(_play_round(learner, explore, training.seeds, number))
+            run.curves.append(_play_round(learner, training.seeds, number))
             if not learner.weights.isfinite().all():
                 raise divergence_error(settings.learning_rate)
             scores = validate(learner) if validate and learner.updates else None
@@ -123,8 +124,10 @@ def greedy_rewards(learner: DQN, environment: VectorEnv) -> Iterator[np.ndarray]
     """Play one round without exploration, and yield each step's rewards."""
     states = environment.reset([np.random.default_rng(0) for _ in learner.weights])
     with learner.running():
+        q_values_of = learner.q_function(learner.eval_network, environment)
         for _ in range(environment.length):
-            states, rewards, _ = environment.step(learner.greedy_actions(environment, states))
+            q_values = q_values_of(upload(states, learner.device)).numpy(force=True)
+            states, rewards, _ = environment.step(q_values.argmax(-1))
             yield rewards
 
 
@@ -150,39 +153,37 @@ def _pretrain(learner: DQN, seeds: Sequence[int]) -> None:
         learner.update(np.stack([generator.random(batch) for generator in generators]))
 
 
-def _play_round(
-    learner: DQN, explore: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], seeds: Sequence[int], number: int
-) -> np.ndarray:
+def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
     """Act and learn for one round, and return its training curves as steps × seeds × _CURVE_NAMES.
 
-    In a step the host reads the actions and uploads the transitions. A step's updates start once the next step's
-    actions are read, so that a GPU makes them while the host runs the broker.
+    In a step the host reads the Q-values and uploads the transitions. A step's updates start once the next step's
+    Q-values are read, so that a GPU makes them while the host runs the broker.
     """
     settings, environment, buffer = learner.settings, learner.environment, learner.replay_buffer
     generators = [np.random.default_rng([seed, number]) for seed in seeds]
     states = environment.reset(generators)
     steps = np.arange(environment.length) + number * environment.length
     is_due = (steps >= settings.warm_up) & (steps % settings.update_every == 0)
-    chances = upload(_exploration_chances(settings, generators, steps, states.shape[1]), learner.device)
+    chances = _exploration_chances(settings, generators, steps, states.shape[1])
     draws = iter(_draws(learner, generators, is_due, states.shape[1]))
 
     curves = np.full((len(steps), len(seeds), len(_CURVE_NAMES)), np.nan, np.float32)
-    all_rewards, all_returns = np.empty((2, len(steps), *states.shape[:2]), np.float32)
-    best_values, td_errors = [], []
+    all_rewards, all_returns, best_values = np.empty((3, *chances.shape), np.float32)
+    all_actions = np.empty(chances.shape, np.int64)
+    q_values_of, td_errors = learner.q_function(learner.online, environment), []
     states_on_device, updates_due = upload(states, learner.device), 0
-    for index, (chance, updates) in enumerate(zip(chances, (is_due * settings.updates).tolist(), strict=True)):
-        chosen, best = explore(states_on_device, chance)
-        actions = chosen.numpy(force=True)[..., 0]
+    for index, updates in enumerate((is_due * settings.updates).tolist()):
+        q_values, actions = q_values_of(states_on_device).numpy(force=True), all_actions[index]
         td_errors += map(learner.update_from, islice(draws, updates_due))
+        _epsilon_greedy(q_values, chances[index], actions, best_values[index])
         next_states, rewards, done = environment.step(actions)
         states_on_device = buffer.add(states, actions, rewards, next_states, done)
         states, updates_due = next_states, updates
         all_rewards[index], all_returns[index] = rewards, environment.returns()
-        best_values.append(best)
     td_errors += map(learner.update_from, draws)
 
     curves[..., _REWARD], curves[..., _RETURN] = all_rewards.mean(axis=2), all_returns.mean(axis=2)
-    curves[..., _MAX_Q] = torch.stack(best_values).mean((2, 3)).numpy(force=True)
+    curves[..., _MAX_Q] = best_values.mean(axis=2)
     if td_errors:
         by_step = torch.stack(td_errors).unflatten(0, (-1, settings.updates))
         curves[is_due, :, _LOSS] = by_step.square_().mean((1, 3, 4)).numpy(force=True)
@@ -192,10 +193,10 @@ def _play_round(
 def _exploration_chances(
     settings: DQNSettings, generators: Sequence[np.random.Generator], steps: np.ndarray, accounts: int
 ) -> np.ndarray:
-    """Return steps × seeds × accounts × 1 random numbers, each below 1 with its step's chance of a random action."""
+    """Return steps × seeds × accounts random numbers, each below 1 with its step's chance of a random action."""
     annealed = 1 - steps / settings.epsilon_steps * (1 - settings.epsilon) if settings.epsilon_steps else 0.0
-    epsilons = np.where(steps < settings.warm_up, 1.0, np.maximum(annealed, settings.epsilon))[:, None, None, None]
-    uniforms = np.stack([generator.random((len(steps), accounts, 1)) for generator in generators], axis=1)
+    epsilons = np.where(steps < settings.warm_up, 1.0, np.maximum(annealed, settings.epsilon))[:, None, None]
+    uniforms = np.stack([generator.random((len(steps), accounts)) for generator in generators], axis=1)
     return np.divide(uniforms, epsilons, out=np.ones_like(uniforms), where=uniforms < epsilons)
 
 
@@ -208,11 +209,20 @@ def _draws(learner: DQN, generators: Sequence[np.random.Generator], is_due: np.n
     return learner.draws(uniforms.reshape(-1, len(generators), settings.batch), filled.repeat(settings.updates))
 
 
-def _epsilon_greedy(learner: DQN, states: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each account's action and its highest Q-value. A chance below 1 picks one of the unmasked actions."""
-    with torch.no_grad():
-        q_values = learner.online.forward(*learner.environment.inputs(states))
-    best, greedy = q_values.max(-1, keepdim=True)
-    unmasked = q_values.isneginf().logical_not_().cumsum(-1)  # how many there are, up to each action
-    picked = torch.searchsorted(unmasked, (chances * unmasked[..., -1:]).long(), right=True)
-    return torch.where(chances < 1, picked, greedy), best
+@cached_njit()
+def _epsilon_greedy(q_values: np.ndarray, chances: np.ndarray, actions: np.ndarray, best_values: np.ndarray) -> None:
+    """Write each account's action and highest Q-value. A chance below 1 picks one of the unmasked actions."""
+    for seed in range(len(q_values)):
+        for account, values in enumerate(q_values[seed]):
+            action = unmasked = 0
+            for other, value in enumerate(values):
+                action = other if value > values[action] else action
+                unmasked += value != -np.inf
+            best_values[seed, account] = values[action]
+            if chances[seed, account] < 1:
+                to_skip = int(chances[seed, account] * unmasked)
+                for other, value in enumerate(values):
+                    if value != -np.inf:
+                        action = other if to_skip == 0 else action
+                        to_skip -= 1
+            actions[seed, account] = action
