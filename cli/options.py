@@ -52,7 +52,7 @@ MoreTerms = Annotated[list[str] | None, Option("--term", metavar="K=V", help="A 
 Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
 Seeds = Annotated[int, Option(min=1, max=256, help="How many seeds train together.")]
 Budget = Annotated[str | None, Option(metavar="90s", help="End within about this long.")]
-Device = Annotated[str, Option(help="cpu or cuda; auto takes CUDA where there is one.")]
+Device = Annotated[str, Option(help="cpu or cuda; auto takes CUDA for a large enough job.")]
 
 
 def parse_span(first: str | None, last: str | None, times: bool = False) -> tuple[date | None, date | None]:
