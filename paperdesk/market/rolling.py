@@ -18,6 +18,18 @@ def rolling_deviation(values: np.ndarray, window: int) -> np.ndarray:
     return _moments(values, window, True)
 
 
+def rolling_max(values: np.ndarray, window: int) -> np.ndarray:
+    """Return the rolling maximum down each column, which is NaN until a window is full and while it holds a NaN."""
+    highest = np.array(values, float)
+    covered = 1
+    while covered < window:
+        lag = min(covered, window - covered)
+        highest[lag:] = np.maximum(highest[lag:], highest[:-lag])
+        covered += lag
+    highest[: window - 1] = np.nan
+    return highest
+
+
 def rolling_zscore(values: np.ndarray, window: int) -> np.ndarray:
     """Return how many standard deviations each value lies from its window's mean, or zero if the window is flat."""
     mean, deviation = rolling_mean(values, window), rolling_deviation(values, window)

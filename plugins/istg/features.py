@@ -15,6 +15,7 @@ from paperdesk.market.indicator_chunks import Prices, chunk_prices, chunks, lagg
 from paperdesk.market.rolling import rolling_deviation, rolling_mean
 from paperdesk.threads import in_threads
 
+from . import anomalies
 from .params import IstgParams, Scaling
 
 ACCOUNT_FEATURES = ("cash", "in shares", "equity", "close over cost", "last filled", "last refused")
@@ -25,8 +26,9 @@ _IN_PRICES = ("SMA 5", "SMA 10", "SMA 20", "SMA 60", "MACD", "MACD signal", "MAC
 _INDICATORS = (*_IN_PRICES, "K", "D", "RSI", "CCI", "MFI")
 _CONTEXT = ("5-day return", "60-day return", "volatility", "overnight", "usual value", "recent volume", "volume today")
 _MACRO = ("index return", "index 20-day return", "M1 growth", "M2 growth", "CPI growth", "loan rate", "USD/CNY")
+_ANOMALIES = (*anomalies.FROM_PRICES, *anomalies.FROM_VOLUME)
 
-_FROM_VOLUME = ("volume", "value traded", "MFI", "usual value", "recent volume", "volume today")
+_FROM_VOLUME = ("volume", "value traded", "MFI", "usual value", "recent volume", "volume today", *anomalies.FROM_VOLUME)
 SERIES = ("SSE_COMPOSITE", "CN_M1_YOY", "CN_M2_YOY", "CN_CPI_YOY", "CN_LOAN_RATE_1Y", "CN_LPR_1Y", "USDCNY")
 _LPR_SINCE = np.datetime64("2019-08-20").astype(int)  # when the prime rate replaced the benchmark rate
 _LOOKBACK = 60  # days, of the features that are not recursive
@@ -42,7 +44,13 @@ _ta_lib_turn = threading.Lock()
 
 
 def market_names(params: IstgParams, volume: bool) -> list[str]:
-    parts = [(_LABELS, params.labels), (_OHLCV + _INDICATORS, True), (_CONTEXT, params.context), (_MACRO, params.macro)]
+    parts = [
+        (_LABELS, params.labels),
+        (_OHLCV + _INDICATORS, True),
+        (_CONTEXT, params.context),
+        (_ANOMALIES, params.anomalies),
+        (_MACRO, params.macro),
+    ]
     names = [name for group, is_used in parts if is_used for name in group]
     return [name for name in names if volume or name not in _FROM_VOLUME]
 
@@ -117,6 +125,7 @@ def _price_features(prices: Prices, names: Sequence[str], days: int) -> np.ndarr
     features["value traded"] = np.log1p(prices.volume * prices.close)
     features["20-day return"] = prices.close / lagged(prices.close, 20) - 1
     features |= _context(prices) if _CONTEXT[0] in names else {}
+    features |= anomalies.anomalies(prices) if _ANOMALIES[0] in names else {}
     return np.array([features[name][:, -days:].T for name in names], np.float32).transpose(1, 2, 0)
 
 

@@ -19,13 +19,13 @@ _OPTIMIZED_ONLY = ("max_turnover", "max_active_weight", "industry_limit", "size_
 
 # The paper's base variant, under the paper's name for it.
 _EV_TQ = {
-    "account": True, "labels": True, "macro": True, "context": False, "scaling": "range",
+    "account": True, "labels": True, "macro": True, "context": False, "anomalies": False, "scaling": "range",
     "frames": 4, "days": 20, "channels": (32, 64, 64), "hidden": (512,), "head": "plain",
     "sizing": "lots", "mask": False,
     "reward": "value", "reward_unit": 0.01, "hedge": 0, "fee": 0.001, "unfilled_penalty": 0.003, "timing_penalty": 0.01,
     "horizon": 1, "episode": None, "start_held": 0, "no_ops": 20, "loss_limit": 0.1, "validation_stocks": 64,
     "portfolio": "equal", "top": 10, "breadth": 1, "max_weight": 0.1, "buffer": 0,
-    "take_profit": 0.3, "picky": False, "skip_st": False,
+    "stop_loss": 0.1, "take_profit": 0.3, "picky": False, "skip_st": False,
     # A step is 40 transitions and 8 updates, which is the paper's ratio; its counts are scaled to match.
     "accounts": 40, "updates": 8, "warm_up": 1_250, "epsilon_steps": 25_000, "target_every": 2_000, "averaging": None,
     "epsilon": 0.1, "memory": 1_000_000, "batch": 32, "discount": 0.95, "learning_rate": 0.00025, "weight_decay": 0,
@@ -41,6 +41,7 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
     labels: bool = False  # the network sees the stock's number, and the month
     macro: bool = False  # the network sees the macro series
     context: bool = True  # returns, volatility and volume over more spans than the paper's
+    anomalies: bool = True  # measures of reversal, volatility, lottery-like moves and illiquidity
     scaling: Scaling = "standard"  # of the features: to 0-1 (range), or to z-scores (standard)
     frames: int = Field(1, ge=1, le=16)  # overlapping frames of days that the network sees
     days: int = Field(1, ge=1, le=100)  # days in a frame
@@ -76,15 +77,14 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
     validation_stocks: PositiveInt = 1_024  # the most stocks on which a round is validated
 
     # The portfolio, beside the keys of PortfolioParams. Under `equal`, one that is None takes that rule's default.
-    max_turnover: float = Field(120.0, gt=0, le=1e6)  # a year, over equity; high, as its scores last only days
     breadth: float | None = Field(None, gt=0, le=1)  # it holds at most this share of the universe
     buffer: NonNegativeFloat | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
     """The lead in score with which a stock replaces one that is held."""
     picky: bool = True  # keep cash rather than a stock that is not worth its costs, where scores can tell
     max_rise: PositiveFloat | None = 0.07  # no purchase after a day's rise of more
     skip_st: bool = True  # it buys no ST stock
-    stop_loss: Fraction | None = 0.1  # the loss at which the broker closes a position
-    take_profit: PositiveFloat | None = 1.0  # the gain at which the broker closes a position
+    stop_loss: Fraction | None = None  # the loss at which the broker closes a position
+    take_profit: PositiveFloat | None = None  # the gain at which the broker closes a position
     cool_off: int = Field(5, ge=0)  # days after a stop-loss or take-profit before the stock is bought again
 
     loss: Literal["squared", "log-cosh"] = "log-cosh"  # log-cosh keeps a few wild days from deciding the fit
@@ -120,7 +120,7 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
 
     @classmethod
     def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return {"portfolio": "equal", "rebalance": "daily"} | super().migrated(stored)
+        return {"portfolio": "equal", "rebalance": "daily", "anomalies": False} | super().migrated(stored)
 
     @property
     def is_optimized(self) -> bool:

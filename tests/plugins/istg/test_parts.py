@@ -74,6 +74,25 @@ def test_the_paper_has_37_features_which_equal_plain_ones():
     assert {name: last[name] for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
+def test_the_anomalies_equal_those_of_pandas_from_the_sixtieth_day_on():
+    bars = bars_of(walks(1, 300), volume=np.random.default_rng(0).integers(1e5, 1e6, 300))
+    names = market_names(IstgParams(), volume=True)
+    features = pd.DataFrame(market_features(build_panel(Dataset(bars), "us"), names, [])[:, 1], columns=names)
+    own = bars[bars["symbol"] == "B"].reset_index()
+    returns, value = own["close"].pct_change(), own["close"] * own["volume"]
+    expected = {
+        "20-day intraday return": (own["close"] / own["open"] - 1).rolling(20).mean(),
+        "best day": returns.rolling(20).max(),
+        "close over 60-day high": own["close"] / own["high"].rolling(60).max(),
+        "10-day price-volume correlation": own["high"].rolling(10).corr(own["volume"]),
+        "60-day value variation": value.rolling(60).std() / value.rolling(60).mean(),
+        "illiquidity": np.log((returns.abs().rolling(20).mean() + 1e-4) / value.rolling(20).mean()),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(features[name], values, rtol=1e-3, atol=1e-5, err_msg=name)
+    assert features[59:].notna().all(axis=None)
+
+
 def test_real_features_have_the_same_bits_from_any_trailing_window(real_data):
     symbols = pd.read_parquet(real_data / "cn-2006-2020/bars.parquet", columns=["symbol"])["symbol"].unique()[:12]
     panel = load_panel(real_data / "cn-2006-2020", "cn", list(symbols), series=SERIES)
