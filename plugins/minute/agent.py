@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Panel, Wait
+from paperdesk import AccountView, Decision, Finding, InputError, LearningAgent, MarketView, Order, Panel, Wait
 from paperdesk.broker.enums import Request, RequestKind
-from paperdesk.learning.model import ManifestFacts, Model, Rate, Scale, read_facts, require_features
+from paperdesk.learning.model import Model, read_facts, require_features
 from paperdesk.learning.networks import for_inference, load_network
 from paperdesk.learning.training import Training
 from paperdesk.market.indicator_chunks import CHUNK_HISTORY, require_volume
@@ -20,6 +20,7 @@ from paperdesk.market.venues import VENUES, Market
 from paperdesk.replay import Replay
 from paperdesk.sharing import panel_key, shared_by_seed
 
+from .costs import TradingCost
 from .env import must_be_flat, needs_order, target_sides
 from .features import WARM_UP_BARS, Windows, input_names
 from .network import Action, MinuteNetwork
@@ -38,9 +39,8 @@ _COLOURS = ("#199473", "#cf1124", "#9aa5b1")  # for each action
 _SHARE, _PRICE, _Q_VALUES = range(3)
 
 
-class _Facts(ManifestFacts):
-    cost: Rate
-    reward_unit: Scale
+class _Facts(TradingCost):
+    validation_t: float | None = None
 
 
 class Minute(LearningAgent):
@@ -77,12 +77,13 @@ class Minute(LearningAgent):
         self.check_interval(market, interval)
         super().prepare(market, interval, symbols)
         params, manifest = self.params, self.model.manifest
-        require_features(self.model, input_names(volume="volume" in manifest.features))
-        facts = read_facts(self.model, _Facts)
-        build = partial(MinuteNetwork, params, len(manifest.features), facts.cost / facts.reward_unit)
+        require_features(self.model, input_names("volume" in manifest.features, params.drifts))
+        self._facts = facts = read_facts(self.model, _Facts)
+        build = partial(MinuteNetwork, params, len(manifest.features), facts.usual)
         self._network = for_inference(load_network(self.model, build, params.seed))
         self._targets = target_sides(params, market)[0]
         self._sides_after = self._targets.astype(int).tolist()  # a list is faster to index at every bar
+        self._has_edge = params.accepts(facts.validation_t)
         self._actions = ["buy", "sell", "hold" if params.hold == "keep" else "flat"]
 
     def describe(self) -> str:
@@ -97,7 +98,8 @@ class Minute(LearningAgent):
         names = self.model.manifest.features
         if "volume" in names:
             require_volume(panel)
-        windows = Windows(panel, names, self.params.window)
+        windows = Windows(panel, names, self.params.window, self.params.indicator_scale)
+        extra_costs = self._facts.extra(panel)
         members = panel.bars["member"]
         shares = members / members.sum(axis=1, keepdims=True).clip(1) * ~must_be_flat(panel, self.params.bell)[:, None]
         # The first plan is the agent's own. An ensemble's seeds each have one too.
@@ -106,19 +108,16 @@ class Minute(LearningAgent):
         plans[..., _SHARE], plans[..., _PRICE] = shares, panel.bars["mark"]
         sees_cash = self.params.head == "plain"
         encodings = np.full((*members.shape, self._network.seeds if sees_cash else 0, self.params.cells), np.nan)
-        tradable = np.argwhere(windows.ready & (shares > 0))
-
-        def fill(start: int) -> None:
+        tradable = np.argwhere(windows.ready & (shares > 0) & self._has_edge)
+        for start in range(0, len(tradable), _WINDOWS_AT_ONCE):
             rows, columns = tradable[start : start + _WINDOWS_AT_ONCE].T
             batch = self._network.encode(self._for_each_seed(windows.at(rows, columns)))
-            q_values = np.concatenate([self._q_values(batch, side, 1 - side) for side in (0, 1, -1)], axis=-1)
+            by_side = [self._q_values(batch, side, 1 - side, extra_costs[rows, columns]) for side in (0, 1, -1)]
+            q_values = np.concatenate(by_side, axis=-1)
             plans[0, rows, columns, _Q_VALUES:] = q_values.mean(axis=0)
             plans[1:, rows, columns, _Q_VALUES:] = q_values[: len(alone)]
             if sees_cash:
                 encodings[rows, columns] = batch.transpose(0, 1)
-
-        for start in range(0, len(tradable), _WINDOWS_AT_ONCE):
-            fill(start)
         by_seed = {
             seed: {"_plan": plans[1 + n], "_encodings": encodings[:, :, n : n + 1]} for n, seed in enumerate(alone)
         }
@@ -126,14 +125,16 @@ class Minute(LearningAgent):
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         last_targets = self.state.setdefault("aims", {})
-        requests, notes, because = {}, [], {}
+        requests, orders, notes, because = {}, {}, [], {}
         rows = zip(market.symbols, market.feature("_plan").tolist(), account.quantities.tolist(), strict=True)
         for column, (symbol, plan, quantity) in enumerate(rows):
             budget = account.equity * plan[_SHARE]
             value = quantity * plan[_PRICE] if quantity else 0.0
             side = (value > 0) - (value < 0)
             q_values = plan[_Q_VALUES + side % len(_SIDES) * len(Action) :][: len(Action)]
-            if not budget > 0:
+            if not self._has_edge:
+                action, target, reason = Action.HOLD, 0, ", as the model showed no edge in validation"
+            elif not budget > 0:
                 action, target, reason = Action.HOLD, 0, ", outside its hours or its universe"
             elif math.isnan(q_values[0]):
                 notes.append(f"{symbol} needs {WARM_UP_BARS + self.params.window} bars of prices and volume first")
@@ -141,18 +142,23 @@ class Minute(LearningAgent):
             else:
                 if self.params.head == "plain":  # this head sees the cash, which the plan could only assume
                     encoding = torch.from_numpy(market.feature("_encodings")[column, :, None])
-                    q_values = self._q_values(encoding, side, 1 - value / budget).mean(axis=0)[0].tolist()
+                    q_values = self._q_values(encoding, side, 1 - value / budget, np.zeros(1)).mean(axis=0)[0].tolist()
                 q_values = [round(q, 9) for q in q_values]
                 action = q_values.index(max(q_values))
                 target, reason = self._sides_after[side][action], ""
                 because[f"Q of {symbol}"] = dict(zip(self._actions, q_values, strict=True))
 
             min_value = (self.params.min_order or math.inf) * plan[_PRICE]
-            if needs_order(action != Action.HOLD, target, last_targets.get(symbol, 0), value, budget, min_value):
+            if self.params.entry == "limit" and target not in (0, side):
+                requests[symbol] = Request(RequestKind.WEIGHT, 0)
+                orders[symbol] = Order(target * budget / plan[_PRICE], limit=plan[_PRICE], valid="bar")
+                last_targets[symbol] = target
+            elif needs_order(action != Action.HOLD, target, last_targets.get(symbol, 0), value, budget, min_value):
                 requests[symbol] = Request(RequestKind.WEIGHT, target * plan[_SHARE])
                 last_targets[symbol] = target
             notes.append(f"{'stay' if target == side else 'go'} {_SIDES[target]} in {symbol}{reason}")
-        return Decision(requests, "; ".join(notes), because) if requests else Wait("; ".join(notes), because)
+        note = "; ".join(notes)
+        return Decision(requests, note, because, orders=orders) if requests else Wait(note, because)
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
         values = replay.features["_plan"][WARM_UP_BARS + self.params.window :, :, _Q_VALUES]
@@ -170,7 +176,7 @@ class Minute(LearningAgent):
         from sklearn.manifold import TSNE  # slow to import
 
         plan, panel = replay.features["_plan"], replay.panel
-        windows = Windows(panel, self.model.manifest.features, self.params.window)
+        windows = Windows(panel, self.model.manifest.features, self.params.window, self.params.indicator_scale)
         rows, columns = np.nonzero(np.isfinite(plan[..., _Q_VALUES]) & windows.ready)
         actions = self._planned_actions(plan)[rows, columns]
         generator = np.random.default_rng(0)
@@ -204,11 +210,11 @@ class Minute(LearningAgent):
             sides = self._targets[sides, actions[row]].astype(int) * decides
         return actions
 
-    def _q_values(self, encodings: torch.Tensor, side: int, cash: float) -> np.ndarray:
+    def _q_values(self, encodings: torch.Tensor, side: int, cash: float, extra_costs: np.ndarray) -> np.ndarray:
         """Return each seed's Q-values when long (`side` 1), short (-1) or flat, with a `cash` share of equity."""
         sides, cashes = (encodings.new_full((*encodings.shape[:2], 1), value) for value in (side, cash))
-        targets = torch.from_numpy(self._targets[side])
-        return self._network.q_values(encodings, sides, cashes, targets).numpy()
+        targets, costs = torch.from_numpy(self._targets[side]), torch.from_numpy(extra_costs[:, None])
+        return self._network.q_values(encodings, sides, cashes, targets, costs).numpy()
 
     def _for_each_seed(self, inputs: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(inputs).double().expand(self._network.seeds, *inputs.shape)

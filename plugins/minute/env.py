@@ -58,6 +58,7 @@ class TrainingData(NamedTuple):
     terms: Terms
     windows: Windows
     unit: float  # the standard deviation of a bar's return, which scales the rewards
+    extra_costs: np.ndarray  # as TradingCost.extra returns them
 
 
 class MinuteEnv(BrokerEnv):
@@ -126,11 +127,13 @@ class MinuteEnv(BrokerEnv):
     def to(self, device: torch.device) -> None:
         self._windows = self._data.windows.on(device)
         self._device_targets, self._device_near_close = upload(self._targets, device), upload(self._near_close, device)
+        self._extra_costs = upload(self._data.extra_costs[..., None], device)
 
     def inputs(self, states: Tensor) -> tuple[Tensor, ...]:
         rows, columns, sides, _ = states.long().unbind(-1)
         targets = self._device_targets[self._device_near_close[rows], sides]
-        return self._windows.at(rows, columns), states[..., _SIDE, None], states[..., _CASH, None], targets
+        side, cash = states[..., _SIDE, None], states[..., _CASH, None]
+        return self._windows.at(rows, columns), side, cash, targets, self._extra_costs[rows, columns]
 
     def _observe(self) -> np.ndarray:
         parts = self.row, self.column, np.sign(self._positions["quantity"]), self._accounts["cash"] / self.equity

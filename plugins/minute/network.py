@@ -42,18 +42,22 @@ class MinuteNetwork(nn.Module):
             self.dense = MLP([encoded + len(_SIDES) + 1, params.hidden], generators)
             self.head = QNetwork(nn.Identity(), params.hidden, len(Action), params.dueling, generators)
 
-    def forward(self, windows: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
-        return self.q_values(self.encode(windows), side, cash, targets)
+    def forward(self, windows: Tensor, side: Tensor, cash: Tensor, targets: Tensor, extra_cost: Tensor) -> Tensor:
+        return self.q_values(self.encode(windows), side, cash, targets, extra_cost)
 
     def encode(self, windows: Tensor) -> Tensor:
         """Return the LSTM's output, joined for a HoldingHead by the newest bar's inputs, which show a drift sooner."""
         encoding = self.lstm.forward(windows)
         return torch.cat([encoding, windows[:, :, -1]], dim=-1) if isinstance(self.head, HoldingHead) else encoding
 
-    def q_values(self, encoding: Tensor, side: Tensor, cash: Tensor, targets: Tensor) -> Tensor:
-        """Return Q-values, given a window's encoding, the side held, cash over equity, and each action's new side."""
+    def q_values(self, encoding: Tensor, side: Tensor, cash: Tensor, targets: Tensor, extra_cost: Tensor) -> Tensor:
+        """Return Q-values, given a window's encoding, the side held, cash over equity, and each action's new side.
+
+        `extra_cost` is what a trade costs on this bar beyond the usual, in units of reward. A plain head ignores it.
+        """
         encoding = self.encoding_dropout.forward(encoding)
         if isinstance(self.head, HoldingHead):
-            return self.head.forward(self.dense_dropout.forward(self.dense.forward(encoding)), side, targets)
+            values = self.head.forward(self.dense_dropout.forward(self.dense.forward(encoding)), side, targets)
+            return values.addcmul((targets - side).abs(), extra_cost, value=-1)
         joined = torch.cat([encoding, side == self.sides, cash], dim=-1)
         return self.head.forward(self.dense_dropout.forward(self.dense.forward(joined)))

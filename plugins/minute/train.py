@@ -1,4 +1,4 @@
-"""Training for the minute agent, which keeps the weights of the round with the best validation Sharpe ratio."""
+"""Training for the minute agent, and the test of its edge on the validation span."""
 
 from functools import partial
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from paperdesk import InputError, Panel
 from paperdesk.learning.dqn.learner import DQN
 from paperdesk.learning.dqn.train import fit, greedy_rewards
 from paperdesk.learning.model import Model
-from paperdesk.learning.networks import measure_trading_cost
 from paperdesk.learning.training import TooLittleData, Training, constant_policy_warning
 from paperdesk.market.indicator_chunks import has_volume
-from paperdesk.market.venues import VENUES
+from paperdesk.market.venues import VENUES, currency_of
 
+from .costs import TradingCost
 from .env import MinuteEnv, TrainingData
 from .features import WARM_UP_BARS, Windows, input_names
 from .network import MinuteNetwork
@@ -30,13 +30,14 @@ class _Rollout(NamedTuple):
     returns: np.ndarray
     sides: np.ndarray
     days: np.ndarray  # a number that identifies the symbol and the session
+    rows: np.ndarray
 
 
 def train_minute(params: MinuteParams, training: Training) -> Model:
     span, validation = training.split(params.validation_share)
     panel = training.panel
-    names = input_names(has_volume(panel))
-    windows = Windows(panel, names, params.window)
+    names = input_names(has_volume(panel), params.drifts)
+    windows = Windows(panel, names, params.window, params.indicator_scale)
     train_spans, eval_spans = (_runs(windows.ready & panel.bars["member"], rows) for rows in (span, validation))
     bars = max((end - first for _, first, end in train_spans), default=0)
     if bars < _MIN_BARS:
@@ -51,15 +52,20 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
 
     prices = panel[span.start : span.stop].adjusted()
     unit = max(float(np.nanstd(prices[1:] / prices[:-1])), 1e-6)
-    cost = measure_trading_cost(panel[: span.stop], training.terms)
+    cash = training.terms.opening_cash(currency_of(panel.market, panel.symbols))
+    reward_unit = unit if params.reward == "return" else 1 / cash
+    cost = TradingCost.measured(panel[: span.stop], training.terms, reward_unit)
 
-    make_env = partial(MinuteEnv, TrainingData(panel, training.terms, windows, unit), params, seeds=len(training.seeds))
+    data = TrainingData(panel, training.terms, windows, unit, cost.extra(panel))
+    make_env = partial(MinuteEnv, data, params, seeds=len(training.seeds))
     train_env = make_env(train_spans, accounts=params.accounts, episode=params.episode or 0)
     eval_env = make_env(eval_spans, accounts=max((eval_spans[:, 2] - eval_spans[:, 1]).sum() // _VALIDATION_BARS, 1))
-    reward_unit = unit if params.reward == "return" else 1 / eval_env.broker.initial_cash
-    network = MinuteNetwork(params, len(names), cost / reward_unit, training.seeds)
-    validate = (lambda learner: _sharpe(_play(learner, eval_env), params.sharpe_of, panel)) if validation else None
-    fitted = fit(network, train_env, params, training, validate)
+    network = MinuteNetwork(params, len(names), cost.usual, training.seeds)
+
+    def validate(learner: DQN) -> np.ndarray:
+        return _sharpe(_play(learner, eval_env), params.sharpe_of, panel)
+
+    fitted = fit(network, train_env, params, training, validate if validation and params.keep == "best" else None)
 
     played = _play(fitted.learner, eval_env)
     name = "validation" if validation else "train"
@@ -69,12 +75,13 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
         f"{name} Sharpe": _sharpe(played, "days", panel).tolist(),
         f"{name} fills": (eval_env.broker.accounts["fills"].reshape(eval_env.shape).sum(axis=1) / symbols).tolist(),
     }
-    facts = {
-        "summary": f"A trade costs about {cost * 1e4:.1f} basis points. Training ended as {fitted.stop_reason}."
+    t_statistic = _t_statistic(played) if validation else None
+    constant = constant_policy_warning([_constant_behaviour(sides) for sides in played.sides])
+    facts = cost.model_dump() | {
+        "summary": f"A trade costs about {cost.cost * 1e4:.1f} basis points. Training ended as {fitted.stop_reason}."
         + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
-        "warning": constant_policy_warning([_constant_behaviour(sides) for sides in played.sides]),
-        "cost": cost,
-        "reward_unit": reward_unit,
+        "warning": constant or _no_edge_warning(t_statistic, params),
+        "validation_t": t_statistic,
     }
     return training.model(
         params, validation, fitted.tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts
@@ -93,7 +100,7 @@ def _play(learner: DQN, env: MinuteEnv) -> _Rollout:
     before = np.full(len(env.equity), env.broker.initial_cash)
     for _ in greedy_rewards(learner, env):
         session = env.broker.panel.clock["day"][env.row] + env.column.astype(int) * 2**20
-        steps.append(_Rollout(env.equity / before - 1, env.last_targets.copy(), session))
+        steps.append(_Rollout(env.equity / before - 1, env.last_targets.copy(), session, env.row.copy()))
         before = env.equity.copy()
     return _Rollout(*(np.stack(part, axis=1).reshape(env.shape[0], -1) for part in zip(*steps, strict=True)))
 
@@ -107,6 +114,24 @@ def _sharpe(played: _Rollout, of: str, panel: Panel) -> np.ndarray:
     periods_a_year = VENUES[panel.market].days_a_year * returns.shape[1] / len(firsts)
     # The deviation has ddof 0, unlike that of `sharpe_of`.
     return returns.mean(axis=1) / np.maximum(returns.std(axis=1), 1e-12) * periods_a_year**0.5
+
+
+def _t_statistic(played: _Rollout) -> float:
+    """Return the t-statistic of the bars' returns, as a mean over the seeds."""
+    # Symbols move together, so a bar's returns count as one observation.
+    _, bars = np.unique(played.rows[0], return_inverse=True)
+    returns = np.array([np.bincount(bars, of_seed) for of_seed in played.returns])
+    errors = np.maximum(returns.std(axis=1), 1e-12) / returns.shape[1] ** 0.5
+    return float(np.mean(returns.mean(axis=1) / errors))
+
+
+def _no_edge_warning(t_statistic: float | None, params: MinuteParams) -> str:
+    if params.accepts(t_statistic):
+        return ""
+    return (
+        f"Warning: its returns in validation have a t-statistic of only {t_statistic:.1f}, so it stays flat "
+        "unless min_t is set lower, or to none."
+    )
 
 
 def _constant_behaviour(sides: np.ndarray) -> str:

@@ -41,7 +41,8 @@ SEARCH = Table(
 VALIDATION = Table(
     "validation",
     "The chosen settings in validation",
-    "These dates chose each model's best round, so they flatter it. A number is a setting's place in its search.",
+    "These dates chose a paper model's best round, and whether a default one trades, so they flatter both. "
+    "A number is a setting's place in its search.",
     labels=("symbol", "agent"),
     brief=("total_return", "without_costs", "held_total_return", "max_drawdown"),
 )

@@ -9,13 +9,14 @@ import pytest
 import talib
 import torch
 from paperdesk.plugins.minute.agent import Minute
+from paperdesk.plugins.minute.costs import TradingCost
 from paperdesk.plugins.minute.env import MinuteEnv, TrainingData
 from paperdesk.plugins.minute.features import Windows, input_names
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
 from paperdesk.learning.device import CPU
-from paperdesk.learning.model import Model
+from paperdesk.learning.model import Model, read_facts
 from paperdesk.learning.training import Training
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
@@ -48,17 +49,61 @@ def drifting(symbols=("A",), times=MINUTES):
     return bars_of(dict(zip(symbols, closes.T, strict=True)), times=times, volume=1e6 + np.arange(len(times)) % 7)
 
 
-def test_it_earns_most_of_what_a_rule_that_knows_the_drifts_earns():
-    params, model = trained(planted("regimes", 0, 40, 1, 25, 0.45, intraday=True))
+@pytest.fixture(scope="module")
+def drift_model():
+    return trained(planted("regimes", 0, 40, 1, 25, 0.45, intraday=True))
+
+
+def test_it_earns_most_of_what_a_rule_that_knows_the_drifts_earns(drift_model):
+    params, model = drift_model
     unseen = planted("regimes", 1, 20, 1, 25, 0.45, intraday=True)
     assert log_return(Minute(params, model), unseen) > 0.8 * log_return(Follower(6, 0.4, 0, False), unseen) > 0.5
     assert not model.manifest.facts["warning"]
 
 
-def test_on_noise_it_shows_no_skill():
-    params, model = trained(planted("noise", 0, 40, 1, 25, 0, intraday=True))
-    gains = [log_return(Minute(params, model), planted("noise", seed, 5, 1, 25, 0, True)) for seed in range(1, 7)]
-    assert np.mean(gains) <= 2 * np.std(gains) / len(gains) ** 0.5
+def test_without_an_edge_in_validation_it_stays_out_and_says_why():
+    noise = planted("noise", 0, 12, 1, 25, 0, intraday=True)
+    params, model = trained(noise, rounds=2, learning_rate=0.03, averaging=None, indicator_scale=1)
+    assert "so it stays flat unless min_t is set lower" in model.manifest.facts["warning"]
+    unseen = planted("noise", 1, 3, 1, 25, 0, intraday=True)
+    assert replay(Minute(params, model), unseen).performance.fills == 0
+    assert replay(Minute(params.model_copy(update={"min_t": None}), model), unseen).performance.fills > 20
+
+
+def test_it_trades_less_where_the_spread_is_wider_than_in_training(drift_model):
+    bars = drifting()
+
+    def fills(half_spread_bps):
+        securities = pd.DataFrame({"symbol": ["A"], "half_spread_bps": [half_spread_bps]})
+        return replay(Minute(*drift_model), build_panel(Dataset(bars, securities=securities), "us")).performance.fills
+
+    assert fills(1.0) > 20
+    assert fills(200.0) == 0
+
+
+def test_a_limit_entry_opens_a_position_only_at_the_last_close_or_better(drift_model):
+    params, model = drift_model
+    panel = build_panel(Dataset(drifting()), "us")
+    journal = replay(Minute(params.model_copy(update={"entry": "limit"}), model), panel).journal
+    fills = journal[journal["quantity"] != 0]
+    entries = fills[np.sign(fills["quantity"].cumsum()) == np.sign(fills["quantity"])]
+    last_closes = panel.bars["close"][entries["row"] - 1, 0]
+    assert len(entries) > 20
+    assert (np.sign(entries["quantity"]) * (entries["price"] - last_closes) <= 1e-9).all()
+
+
+def test_the_drifts_have_unit_deviation_on_a_random_walk_and_the_sign_of_a_trend():
+    names = input_names(volume=True, drifts=True)
+    columns = [names.index(name) for name in ("drift 2", "drift 8", "drift 16")]
+    rows = np.arange(200, len(MINUTES))
+
+    def newest(closes):
+        panel = build_panel(Dataset(bars_of({"A": closes}, times=MINUTES, volume=1e6)), "us")
+        return Windows(panel, names, 2, 0.1).at(rows, rows * 0)[:, -1, columns]
+
+    walk = walks(0, len(MINUTES), "A", 0.001)["A"]
+    assert newest(walk).std(axis=0) == pytest.approx(1, abs=0.15)
+    assert (newest(walk * 0.999 ** np.arange(len(walk))).mean(axis=0) < -1).all()
 
 
 def test_where_nothing_pays_its_costs_it_stays_flat_and_says_so(cli):
@@ -89,7 +134,7 @@ def test_a_halt_gives_a_window_of_zeros_and_no_gap():
 def test_real_windows_have_the_same_bits_from_any_trailing_window_and_no_jump_at_a_split(real_data):
     panel = load_panel(real_data / "us-minute", "us", ["AAPL", "GS"])
     (split,) = np.flatnonzero(panel.bars["split"][:, 0] == 4)
-    panel, names = panel[split - 2_000 : split + 2_000], input_names(True)
+    panel, names = panel[split - 2_000 : split + 2_000], input_names(True, drifts=True)
     whole, both = Windows(panel, names, 21), np.array([0, 1])
     for row in [*range(500, len(panel), 173), 2_000, 2_005]:
         trailing = Windows(panel[row + 1 - CHUNK_HISTORY : row + 1], names, 21)
@@ -105,8 +150,9 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
     agent = Minute(params, model)
     result = replay(agent, panel, first=pd.Timestamp(MINUTES[2_000], tz="UTC"))
 
-    windows = Windows(panel, model.manifest.features, params.window)
-    environment = MinuteEnv(TrainingData(panel, Terms(), windows, 1), params, np.array([[0, 2_000, len(panel)]]), 1, 1)
+    windows = Windows(panel, model.manifest.features, params.window, params.indicator_scale)
+    data = TrainingData(panel, Terms(), windows, 1, read_facts(model, TradingCost).extra(panel))
+    environment = MinuteEnv(data, params, np.array([[0, 2_000, len(panel)]]), 1, 1)
     environment.to(CPU)
     states = environment.reset([])
     for _ in range(environment.length):
@@ -118,7 +164,7 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
         result.performance.equity,
         result.performance.fills,
     )
-    assert_together_as_alone("minute", {}, model, panel[:2_200], pd.Timestamp(MINUTES[2_000], tz="UTC"))
+    assert_together_as_alone("minute", {}, model, panel[:2_800], pd.Timestamp(MINUTES[2_000], tz="UTC"))
 
 
 def test_it_is_all_in_by_day_and_flat_at_every_close(cli):
@@ -154,7 +200,7 @@ def test_the_daemon_keeps_the_books_of_replay_across_a_restart(cli, settings):
 def test_through_a_real_split_the_daemon_keeps_the_books_of_replay(cli, real_data):
     data = f"--data {real_data}/us-minute --market us --symbols AAPL"
     train = f"train minute {data} --from 2020-07-01 --to 2020-07-31 --out model --seeds 2 --costs none"
-    assert cli(f"{train} {QUICK} --set bell=none").code == 0
+    assert cli(f"{train} {QUICK} --set bell=none --set min_t=none").code == 0
     account = 'agent = "minute", market = "us", interval = "1m", model = "model", symbols = ["AAPL"]'
     configure(real_data / "us-minute", a=account)
     assert cli("run --from 2020-08-28 --to 2020-08-28").code == cli("run --from 2020-08-28 --to 2020-08-31").code == 0
@@ -190,7 +236,7 @@ def test_it_trades_only_members_with_volume_and_a_later_listing_changes_nothing(
 def test_a_pass_plays_nearly_every_bar_and_always_the_newest(symbols, accounts):
     panel, params = planted("noise", 0, 3, symbols, 10, 0, intraday=True), Minute.Params()
     spans = np.array([(column, 100, len(panel)) for column in range(symbols)])
-    environment = MinuteEnv(TrainingData(panel, Terms(), None, 1), params, spans, 1, accounts)
+    environment = MinuteEnv(TrainingData(panel, Terms(), None, 1, None), params, spans, 1, accounts)
     starts = environment.reset([])[0, :, 0]
     assert starts.max() + environment.length == len(panel) - 1
     assert len(starts) * environment.length > 0.97 * symbols * (len(panel) - 101)
