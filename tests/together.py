@@ -6,7 +6,7 @@ from paperdesk.replay import replay
 from paperdesk.replay_together import replay_together
 
 
-def assert_together_as_alone(name, params, model, panel, first=None):
+def assert_together_as_alone(name, params, model, panel, first=None, seeds_differ=True):
     variants = [(None, Terms()), *((seed, Terms()) for seed in model.manifest.seeds), (None, Terms(costs="none"))]
 
     def runs():
@@ -14,4 +14,4 @@ def assert_together_as_alone(name, params, model, panel, first=None):
 
     together = [run.curve.tobytes() for run in replay_together(runs(), panel, first)]
     assert together == [replay(agent, panel, terms, first, check=False).curve.tobytes() for agent, terms in runs()]
-    assert len(set(together)) == len(variants)
+    assert len(set(together)) >= (len(variants) if seeds_differ else 2)

@@ -19,10 +19,11 @@ from paperdesk.market.venues import VENUES, Market, currency_of
 from paperdesk.metrics.returns import sharpe_of
 from paperdesk.replay import Replay
 from paperdesk.settings import StrictModel
+from paperdesk.sharing import panel_key, shared
 
 from .classifier import directional_accuracy
 from .costs import NO_SLIPPAGE, Costs
-from .features import as_tensors, future_returns, padded, policy_inputs
+from .features import PolicyInputs, as_tensors, future_returns, padded, policy_inputs
 from .learner import OnlineLearner
 from .network import Eiie
 from .news import require_extra
@@ -121,21 +122,25 @@ class Sarl(LearningAgent):
         return f"Its signal is {facts['signal']}. {facts.get('policy', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        predictions = self._signal.predict(panel)
-        inputs = policy_inputs(
-            panel, self.params.window, self._signal.as_input(predictions), self._costs.slippage(panel)
-        )
-        features = {f"_{name}": values for name, values in inputs._asdict().items()} | {
-            "_signal_score": predictions[..., 0],
-            "_price": np.nan_to_num(panel.bars["mark"]),
-            "_band": band_ratios(inputs, self._costs, self.params.band, self._signal_band),
-            "_min_trade": min_trade_values(panel, inputs.ready, self._costs.least_fee),
-        }
+        inputs, features = shared(("sarl", panel_key(panel)), lambda: self._for_any_seed(panel))
         if self._online:
             return features | {"_unseen": panel.clock["time"] > self.model.manifest.facts.get("taught_until", -np.inf)}
         rows = range(self.params.window - 1, self.params.window - 1 + len(panel))
         scores = self._network.score_span(as_tensors(padded(inputs, rows.stop), CPU), rows)
         return features | {"_scores": scores.numpy().swapaxes(0, 1)}
+
+    def _for_any_seed(self, panel: Panel) -> tuple[PolicyInputs[np.ndarray], dict[str, np.ndarray]]:
+        """Return the policy's inputs, and the features that do not come from its network."""
+        predictions = self._signal.predict(panel)
+        inputs = policy_inputs(
+            panel, self.params.window, self._signal.as_input(predictions), self._costs.slippage(panel)
+        )
+        return inputs, {f"_{name}": values for name, values in inputs._asdict().items()} | {
+            "_signal_score": predictions[..., 0],
+            "_price": np.nan_to_num(panel.bars["mark"]),
+            "_band": band_ratios(inputs, self._costs, self.params.band, self._signal_band),
+            "_min_trade": min_trade_values(panel, inputs.ready, self._costs.least_fee),
+        }
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
         if self._online:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from paperdesk import Terms
+from paperdesk import Terms, api
 from paperdesk.files.dataset import Dataset
 from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
@@ -20,6 +20,7 @@ from tests.daemon.test_rehearsal import eventful
 from tests.markets import bars_of, panel_of, walks
 from tests.plugins.sarl.planted import trained
 from tests.plugins.sarl.test_signals import swinging
+from tests.together import assert_together_as_alone
 
 STORED = Path(__file__).parent / "stored"
 QUICK = "--seeds 2 --set folds=2 --set classifier_steps=25 --set steps=40"
@@ -52,6 +53,8 @@ def test_the_daemon_equals_replay_through_listings_halts_and_restarts(cli, marke
     for last in ("2016-10-20", "2016-11-15"):
         assert cli(f"run --from 2016-09-01 --to {last}").code == 0
     assert_same_books(cli, "one", f"sarl {data} {span} --model model")
+    stored, panel = Model.load(Path("model")), api.load("data", market).panel(news=True)[:190]
+    assert_together_as_alone("sarl", {"min_trade": 0}, stored, panel, date(2016, 9, 1), seeds_differ=market == "us")
 
 
 @pytest.mark.parametrize(
