@@ -47,7 +47,7 @@ def test_its_seeds_trade_together_as_each_does_alone(panel, portfolio):
     model, generator = Model.load(STORED), np.random.default_rng(0)
     tensors = {
         name: np.concatenate([values, values * generator.uniform(0.5, 1.5, values.shape).astype(values.dtype)])
-        for name, values in model.tensors.items()
+        for name, values in sorted(model.tensors.items())  # a file gives them in any order
     }
     manifest = model.manifest.model_copy(update={"seeds": [0, 1]})
     model = replace(model, manifest=manifest, tensors=tensors | {"scale": model.tensors["scale"]})
