@@ -168,7 +168,7 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
     draws = iter(_draws(learner, generators, is_due, states.shape[1]))
 
     curves = np.full((len(steps), len(seeds), len(_CURVE_NAMES)), np.nan, np.float32)
-    all_rewards, all_returns, best_values = np.empty((3, *chances.shape), np.float32)
+    all_rewards, all_returns, best_values = (np.empty(chances.shape, np.float32) for _ in range(3))
     all_actions = np.empty(chances.shape, np.int64)
     q_values_of, td_errors = learner.q_function(learner.online, environment), []
     states_on_device, updates_due = upload(states, learner.device), 0
