@@ -1,11 +1,14 @@
 """The daemon with `istg` and `factors` on the whole A-share market: its peak memory, and the time of a day's step.
 
-By default it rehearses a year from its own first training through a retraining, and then runs `verify`. With --models,
-a folder that has a model named after each agent, it rehearses a few weeks with a restart, and then trades live.
+It reads the dataset that CN_ALL names, or else makes up a market of that size. By default it rehearses a week, after
+first trainings that read all their data but take few steps. With --year it trains in full, rehearses a year through a
+retraining, and runs `verify`. With --models, a folder that has a model named after each agent, it rehearses a few
+weeks with a restart, and then trades live.
 """
 
 import argparse
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -27,9 +30,10 @@ from paperdesk.market.times import DAY, midnight
 
 from .harness import PAPERDESK, finish, report, worker_of
 from .live_desk import LiveDesk, peak_megabytes
+from .made_up_market import write_whole_market
 
 AGENTS = "istg", "factors"
-DATA = Path(__file__).parents[2] / "shared/data/cn-all"
+BRIEF_TRAINING = {"istg": {"rounds": 1}, "factors": {"steps": 500, "passes": 0.05}}
 FIRST = date(2019, 1, 2)
 STEPS = "SELECT name, totals ->> 'steps' FROM books JOIN account ON id = account_id WHERE is_benchmark"
 
@@ -38,6 +42,7 @@ STEPS = "SELECT name, totals ->> 'steps' FROM books JOIN account ON id = account
 class Usage:
     """Peaks in MB, and each account's steps in seconds of the trading process's CPU."""
 
+    every: float  # seconds between two samples
     trading: float = 0
     training: float = 0
     tree: float = 0
@@ -48,7 +53,7 @@ class Usage:
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as daemon:
             since, has_stepped = 0.0, set()
             while daemon.poll() is None:
-                time.sleep(0.1)
+                time.sleep(self.every)
                 with suppress(psutil.Error, OSError, sqlite3.Error):
                     worker = worker_of(daemon.pid)
                     self._sample_memory(daemon, worker)
@@ -71,12 +76,11 @@ class Usage:
         self.tree = max(self.tree, sum(process.memory_info().rss for process in (daemon, worker, *children)) / 1e6)
 
 
-def configure(folder: Path, data: Path, models: Path | None, copies: int, steps: int | None = None) -> Path:
+def configure(folder: Path, data: Path, models: Path | None, copies: int, params: dict[str, dict]) -> Path:
     lines = [f'feeds.all = {{ plugin = "files", path = "{data}" }}']
     for agent in AGENTS:
         learning = f'model = "{models / agent}"' if models else "retrain.every_days = 240"
-        if steps and agent == "factors" and not models:
-            learning += f", params.steps = {steps}"
+        learning += "".join(f", params.{name} = {value}" for name, value in params.get(agent, {}).items())
         for name in (agent, *(f"{agent}{number}" for number in range(2, copies + 1))):
             lines.append(f'accounts.{name} = {{ agent = "{agent}", feed = "all", market = "cn", {learning} }}')
     folder.mkdir(exist_ok=True)
@@ -91,18 +95,31 @@ def report_steps(mode: str, steps: dict[str, list[float]]) -> None:
         report(f"A day's step of {name}, {mode}", detail, float(np.mean(seconds)), 1, True, " s")
 
 
-def rehearse(config: Path, lasts: list[date], trains: bool) -> None:
-    usage, database = Usage(), config.parent / "state" / DATABASE
+def rehearse(config: Path, lasts: list[date], every: float = 0.1) -> Usage:
+    usage, database = Usage(every), config.parent / "state" / DATABASE
     for last in lasts:
         usage.watch([*PAPERDESK, "run", "--config", str(config), "--from", str(FIRST), "--to", str(last)], database)
+    with closing(sqlite3.connect(database)) as ledger:
+        assert not (faults := ledger.execute("SELECT fault FROM account WHERE fault NOTNULL").fetchall()), faults
+        assert all(dict(ledger.execute(STEPS)).get(name) for name in AGENTS)
     report("The trading process in a rehearsal", f"{FIRST} to {lasts[-1]}", usage.trading, 1_200, True, " MB")
+    return usage
+
+
+def rehearse_a_week(config: Path) -> None:
+    usage = rehearse(config, [date(2019, 1, 8)], every=0.3)  # the kernel keeps each peak
+    report("The training process", "the larger of the two first trainings", usage.training, 2_500, True, " MB")
+
+
+def rehearse_a_year(config: Path) -> None:
+    usage = rehearse(config, [date(2019, 12, 31)])
     report_steps("in a rehearsal", usage.steps)
-    if trains:
-        with closing(sqlite3.connect(database)) as ledger:
-            verdicts = [verdict for (verdict,) in ledger.execute("SELECT verdict FROM challenge")]
-        assert len(verdicts) >= len(AGENTS), verdicts
-        report("The training process", f"the retrainings ended as {verdicts}", usage.training, 2_500, True, " MB")
-        report("The whole process tree", "resident memory, sampled", usage.tree, 4_000, True, " MB")
+    with closing(sqlite3.connect(config.parent / "state" / DATABASE)) as ledger:
+        verdicts = [verdict for (verdict,) in ledger.execute("SELECT verdict FROM challenge")]
+    assert len(verdicts) >= len(AGENTS), verdicts
+    report("The training process", f"the retrainings ended as {verdicts}", usage.training, 2_500, True, " MB")
+    report("The whole process tree", "resident memory, sampled", usage.tree, 4_000, True, " MB")
+    verify(config)
 
 
 def verify(config: Path) -> None:
@@ -143,27 +160,31 @@ def live(config: Path, accounts: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DATA)
+    parser.add_argument("--data", type=Path, default=os.environ.get("CN_ALL"))
+    parser.add_argument("--year", action="store_true")
     parser.add_argument("--models", type=Path)
     parser.add_argument("--copies", type=int, default=1, help="accounts for each agent")
-    parser.add_argument("--steps", type=int, help="of the search of factors, whose default takes most of the time")
+    parser.add_argument("--steps", type=int, help="of the search of factors, which takes most of the time of --year")
     parser.add_argument("--live", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.live:
         config, first, days = options.live
         trade_live(Path(config), date.fromisoformat(first), int(days))
         return
-    if not options.data.exists():
-        print(f"The whole market is skipped, as {options.data} does not exist.")
-        return
-    models = options.models and options.models.absolute()
     with tempfile.TemporaryDirectory(dir=Path(), prefix=".bench-") as scratch:
-        folder = Path(scratch).absolute()
-        config = configure(folder / "rehearsal", options.data.absolute(), models, options.copies, options.steps)
-        rehearse(config, [date(2019, 1, 11), date(2019, 2, 15)] if models else [date(2019, 12, 31)], not models)
-        verify(config)
-        if models:
-            live(configure(folder / "live", options.data.absolute(), models, options.copies), 2 * options.copies)
+        folder, copies = Path(scratch).absolute(), options.copies
+        data = options.data.absolute() if options.data else write_whole_market(folder / "market")
+        if options.models:
+            models = options.models.absolute()
+            config = configure(folder / "rehearsal", data, models, copies, {})
+            report_steps("in a rehearsal", rehearse(config, [date(2019, 1, 11), date(2019, 2, 15)]).steps)
+            verify(config)
+            live(configure(folder / "live", data, models, copies, {}), 2 * copies)
+        elif options.year:
+            params = {"factors": {"steps": options.steps}} if options.steps else {}
+            rehearse_a_year(configure(folder / "rehearsal", data, None, copies, params))
+        else:
+            rehearse_a_week(configure(folder / "rehearsal", data, None, copies, BRIEF_TRAINING))
     finish()
 
 
