@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # the daemon's supervisor imports this module, and must stay 
 
 _libc = ctypes.CDLL(None)
 _LARGE_BLOCK = 31 << 20  # bytes
+_PR_SET_THP_DISABLE = 41
 
 
 def release_memory() -> None:
@@ -26,6 +27,13 @@ def reuse_freed_memory() -> None:
     glibc keeps twice the largest block that has been freed, among those of up to 32 MB.
     """
     bytes(_LARGE_BLOCK)  # its pages are never touched
+def allow_huge_pages(is_allowed: bool) -> None:
+    """Tell Linux whether this process, and those that it starts, may have pages of 2 MB.
+
+    They are quicker to take, but one small object keeps a whole page resident after the arrays around it are freed.
+    """
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (not is_allowed, 0, 0, 0)))
 
 
 def discard(array: "np.ndarray") -> None:

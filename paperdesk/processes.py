@@ -20,6 +20,7 @@ import psutil
 
 from .errors import InputError, describe_exception
 from .market.times import HOUR
+from .memory import allow_huge_pages
 from .redaction import redact_output
 
 Result = TypeVar("Result")
@@ -173,6 +174,7 @@ def _run_in_background(pipe: Connection, parent_pid: int) -> None:
     redact_output()
     os.dup2(2, 1)  # an agent's prints belong in the log
     os.nice(10)
+    allow_huge_pages(True)  # the daemon does without them, but large arrays are faster with them
     with suppress(OSError):  # when the machine runs out of memory, this process goes and the daemon stays
         Path("/proc/self/oom_score_adj").write_text("1000")
     try:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from paperdesk.errors import InputError
+from paperdesk.memory import allow_huge_pages
 from paperdesk.redaction import known_secrets, redact_output
 
 from ..runtime.guard import PluginGuard
@@ -41,6 +42,7 @@ def run_worker(
 
     try:
         _set_up_process(dump_fd, output_fd)
+        allow_huge_pages(False)
         _share_secrets(send)
         link = Link(shared, history, send, is_supervised=True)
         # Off the main thread, a plugin cannot change the signal handlers.
