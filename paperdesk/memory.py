@@ -27,6 +27,8 @@ def reuse_freed_memory() -> None:
     glibc keeps twice the largest block that has been freed, among those of up to 32 MB.
     """
     bytes(_LARGE_BLOCK)  # its pages are never touched
+
+
 def allow_huge_pages(is_allowed: bool) -> None:
     """Tell Linux whether this process, and those that it starts, may have pages of 2 MB.
 

@@ -1,5 +1,6 @@
 """The functions of `paperdesk.api` that work on history. The commands of the same names call them."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +36,7 @@ from .market.panel import Panel
 from .market.sizes import SIZE_FIELDS
 from .market.span import WHOLE, Span
 from .market.venues import VENUES
+from .memory import release_memory
 from .metrics.edge import yearly_attribution
 from .metrics.factor_returns import factor_returns
 from .settings import Ranges, validated
@@ -108,7 +110,12 @@ def train(
         from .reporting.pages import write_training_report
 
         write_training_report(model.manifest, folder, describe_hindsight(panel, rows.start))
-    return replace(model, curves=training.kept.get("curves")) if model.manifest.steps else model
+    curves = training.kept.get("curves")
+    if owns_bars:
+        del panel, training
+        gc.collect()  # a learner's objects refer to each other, and to the bars and features
+        release_memory()
+    return replace(model, curves=curves) if model.manifest.steps else model
 
 
 def replay(
