@@ -145,7 +145,7 @@ def _legs(facts: dict[str, Any]) -> list[str]:
 
 def _candidates(context: StudyContext, preset: str) -> ExperimentResult:
     facts = _selection(context, preset)
-    return ExperimentResult(rows=facts["candidates"], notes=[f"{preset} considered {facts['considered']:,} pairs."])
+    return ExperimentResult(rows=facts["candidates"], notes=[f"Considered by {preset}: {facts['considered']:,}."])
 
 
 def _unit_roots(context: StudyContext, span: Span) -> ExperimentResult:
