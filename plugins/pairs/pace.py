@@ -13,16 +13,16 @@ from .params import MAX_EVERY
 
 _STEPS_A_HALF_LIFE = 5  # as on the daily spreads for which the defaults were chosen
 _MAX_HISTORY = 10_000  # bars that a chosen step may make the windows hold
-_MAX_WARM_UP_SHARE = 0.25  # of the training span, likewise
+_MAX_WARM_UP_SHARE = 0.25  # of the training span, which may pass before the first decision
 
 
-def step_bars(pair: Pair, panel: Panel, history_steps: int) -> int:
+def step_bars(pair: Pair, panel: Panel, warm_up_steps: int, history_steps: int) -> int:
     """Return the bars in a step: a fifth of the spread's half-life, and at most a session.
 
     In a shorter step the spread reverts too little to pay for a trade, and the windows would not reach its mean.
     """
-    history = min(_MAX_HISTORY, _MAX_WARM_UP_SHARE * len(panel))
-    longest = min(_session_bars(panel), int(history / history_steps), MAX_EVERY)
+    within_warm_up = int(_MAX_WARM_UP_SHARE * len(panel) / warm_up_steps)
+    longest = min(_session_bars(panel), within_warm_up, _MAX_HISTORY // history_steps, MAX_EVERY)
     if longest <= 1:
         return 1
     # The lag at which the autocorrelation halves, since a bounce between bid and ask would shorten an AR(1) estimate.

@@ -48,7 +48,8 @@ def train_single(params: PairsParams, training: Training) -> Model:
         return model({}, steps=0, metrics={}, facts=facts)
 
     pair, pool = pairs[0], pairs[: params.pool]  # it trades the first, and learns from all
-    every = params.every or step_bars(pair, panel[span.start : span.stop], history_bars(params))
+    steps = history_bars(params)
+    every = params.every or step_bars(pair, panel[span.start : span.stop], steps, steps)
     # A symbol that listed just before the span has no inputs until its windows are full.
     ready = np.all([np.isfinite(pair_features(member, panel, params, every)).all(axis=1) for member in pool], axis=0)
     rows = range(max(span.start, int(np.flatnonzero(~ready).max(initial=-1)) + 1), span.stop)

@@ -121,7 +121,8 @@ def _step_bars(past: _Past, span: range) -> int:
     best = np.nanargmin(tests.statistic)
     pair = Pair(symbols[tests.a[best]], symbols[tests.b[best]], tests.hedge[best], tests.deviation[best])
     legs = past.panel[span.start : span.stop].only([pair.a, pair.b])
-    return step_bars(pair, legs[int(np.isfinite(legs.adjusted()).all(axis=1).argmax()) :], past.params.formation)
+    both_priced = legs[int(np.isfinite(legs.adjusted()).all(axis=1).argmax()) :]
+    return step_bars(pair, both_priced, fewest_steps(past.params), past.params.formation)
 
 
 def _episodes(past: _Past, training: Training, rows: range) -> Episodes | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from paperdesk.plugins.pairs.train import _select_pairs
 from scipy.signal import lfilter
 
 from paperdesk.files.dataset import Dataset
+from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.market.build import build_panel
 from paperdesk.market.calendar import calendar_of
@@ -57,7 +59,7 @@ def test_a_planted_pair_is_found_though_single_minutes_stray_far_and_none_in_noi
 @pytest.mark.parametrize(("half_life", "fewest", "most"), [(4, 1, 1), (30, 5, 7), (5_000, 14, 14)])
 def test_a_step_is_a_fifth_of_the_half_life_within_a_quarter_of_the_span(half_life, fewest, most):
     panel = panel_from(intraday_bars(5, 209, half_life, others=""))
-    assert fewest <= step_bars(Pair("A", "B", 1, 1), panel, 200) <= most
+    assert fewest <= step_bars(Pair("A", "B", 1, 1), panel, 200, 200) <= most
 
 
 def test_windows_count_steps_and_a_trailing_window_gives_the_same_bits():
@@ -90,7 +92,8 @@ def test_it_earns_on_a_planted_spread_after_costs():
 def test_the_daemon_trades_as_replay_does_and_both_agents_pass_check(cli):
     save(intraday_bars(15, 150, half_life=15))
     data = "--data data --market us"
-    assert cli(f"train pairs {data} --to 2019-04-30 --seeds 1 --set rounds=3 --out model --json").json["facts"]["every"]
+    assert cli(f"train pairs {data} --to 2019-04-30 --seeds 1 --set rounds=3 --out model").code == 0
+    assert Model.load(Path("model")).manifest.facts["every"] > 1
     configure(
         pairs='agent = "pairs", market = "us", interval = "15m", model = "model", params.learn_daily = true',
         ggr='agent = "ggr", market = "us", interval = "15m"',
