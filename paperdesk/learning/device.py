@@ -58,16 +58,16 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def captured(step: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
-    """Return a function that does what `step` does, on a GPU by replaying a CUDA graph. Call it inside `on_device`.
+    """Return a function that does what `step` does, on a GPU by replaying a CUDA graph.
 
-    A replay repeats the kernels of one call and runs no Python, so `step` must keep to these rules:
+    Call that function inside `on_device`. A replay runs no Python, so `step` must keep to these rules:
     - Its arguments are tensors on the device, of the same shapes each time, or always None. It does not change them.
     - Any other tensor that it uses stays in place: it is changed by `copy_` and the like, and never replaced.
     - Whatever changes between calls is in a tensor, and not in a Python number or a branch.
     - It copies nothing to or from the host (`item`, `new_tensor`, `nonzero`, a mask or a list as an index).
     - It draws no random numbers, and returns no tensor that needs gradients.
     """
-    return GraphedStep(step) if device.type == "cuda" else step
+    return GraphedStep(step, device) if device.type == "cuda" else step
 
 
 class GraphedStep(Generic[Result]):
@@ -76,9 +76,9 @@ class GraphedStep(Generic[Result]):
     The first calls are the warm-up that a capture needs. They are real steps, so no state has to be put back.
     """
 
-    def __init__(self, step: Callable[..., Result]) -> None:
+    def __init__(self, step: Callable[..., Result], device: torch.device) -> None:
         self._step = step
-        self._stream = torch.cuda.Stream()
+        self._stream = torch.cuda.Stream(device)  # on another GPU's stream, the graph would capture nothing
         self._graph = torch.cuda.CUDAGraph()
         self._calls = 0
         self._inputs: list[Tensor | None] = []

@@ -125,12 +125,12 @@ def emulated_graphs():
         return graphs[-1]
 
     stream = mock.Mock(wait_stream=lambda other: None)
-    cuda = {"Stream": lambda: stream, "current_stream": lambda: stream, "stream": nullcontext}
+    cuda = {"Stream": lambda gpu: stream, "current_stream": lambda: stream, "stream": nullcontext}
     with (
         mock.patch.multiple(torch.cuda, **cuda, CUDAGraph=new_graph, graph=lambda graph, **_: graph),
         mock.patch.object(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, create=True),
         mock.patch.object(torch, "inference_mode", torch.no_grad),  # which hides no operators inside others
-        replacing("captured", lambda step, _: device.GraphedStep(step)),
+        replacing("captured", device.GraphedStep),
     ):
         yield graphs
 

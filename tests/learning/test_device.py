@@ -1,6 +1,7 @@
 """The code that a GPU runs, tested by emulation."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -76,6 +77,12 @@ def test_an_emulated_graph_repeats_the_numbers_of_its_capture():
         step = device.captured(lambda values: values + next(numbers), device.CPU)
         results = [step(torch.tensor([10 * call])) for call in range(6)]
     assert torch.cat(results).tolist() == [0, 11, 22, 33, 43, 53]
+
+
+def test_a_step_is_captured_on_its_own_gpu_though_another_is_current():
+    with mock.patch("torch.cuda.Stream") as stream, mock.patch("torch.cuda.CUDAGraph"):
+        device.captured(torch.neg, torch.device("cuda:1"))
+    stream.assert_called_once_with(torch.device("cuda:1"))
 
 
 @pytest.mark.slow  # torch imports its compiler for the meta device
