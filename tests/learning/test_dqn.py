@@ -1,5 +1,7 @@
+import gc
 import json
 import time
+import weakref
 from copy import deepcopy
 
 import numpy as np
@@ -232,6 +234,22 @@ def test_a_setting_that_a_checkpoint_lacks_is_no_change(tmp_path):
     safetensors.numpy.save_file(arrays, path, {"identity": json.dumps(identity)})
     resumed = train(options={"folder": tmp_path}, steps=400)
     assert torch.equal(resumed.learner.weights, train(steps=400).learner.weights)
+
+
+def test_the_checkpoint_of_another_network_is_refused(tmp_path):
+    settings = train(options={"folder": tmp_path}, steps=100).learner.settings
+    training = Training("rooms", panel_of({"A": [1, 2]}), 0, seeds=[0], folder=tmp_path)
+    with pytest.raises(InputError, match=r"another network.*--overwrite"):
+        fit(network([0], settings, inputs=3), TwoRooms(), settings, training)
+
+
+def test_a_dropped_training_frees_its_environment_at_once():
+    gc.disable()
+    try:
+        environment = weakref.ref(train(steps=100).learner.environment)
+        assert environment() is None
+    finally:
+        gc.enable()
 
 
 def test_stacked_layers_equal_torchs_own():

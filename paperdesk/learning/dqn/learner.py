@@ -4,9 +4,11 @@ Mnih et al., 2015; van Hasselt et al., 2016; Wang et al., 2016.
 """
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -124,7 +126,8 @@ class DQN:
         self._moments = torch.zeros((2, *self.weights.shape), device=device)
         self._adam_steps = torch.zeros((), device=device)
         self._adam_state = [self._moments[0]], [self._moments[1]], [self._adam_steps]
-        self._captured_descent = captured(self._descend, device)
+        # A bound method would make a reference cycle, and keep the environment's tables in memory after the training.
+        self._captured_descent = captured(partial(DQN._descend, weakref.proxy(self)), device)
         self._q_functions: dict[tuple[nn.Module, VectorEnv], Callable[[Tensor], Tensor]] = {}
 
     @contextmanager

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from ...compiling import cached_njit
+from ...errors import InputError
 from ...memory import reuse_freed_memory
-from ..checkpoint import STOPPED_EARLY, EarlyStopping
+from ..checkpoint import OTHER_FOLDER, STOPPED_EARLY, EarlyStopping
 from ..device import choose_device, upload
 from ..networks import multiply_adds
 from ..settings import DQNSettings
@@ -82,6 +83,8 @@ def fit(
     run = _RunState(learner)
     checkpointer = training.checkpointer(settings)
     if checkpointer.arrays:
+        if checkpointer.arrays["weights"].size != learner.weights.numel():  # by a setting that is newer than it
+            raise InputError(f"{training.folder} holds a training of another network. {OTHER_FOLDER}")
         run.restore(checkpointer.arrays, new_settings=bool(checkpointer.adjusted_params))
     elif prefill:
         with learner.running():
