@@ -80,7 +80,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
     facts = cost.model_dump() | {
         "summary": f"A trade costs about {cost.cost * 1e4:.1f} basis points. Training ended as {fitted.stop_reason}."
         + ("" if has_volume(panel) else " The data has no volume, so the model reads none."),
-        "warning": constant or _no_edge_warning(t_statistic, params),
+        "warning": f"{constant} {_no_edge_warning(t_statistic, params)}".strip(),
         "validation_t": t_statistic,
     }
     return training.model(

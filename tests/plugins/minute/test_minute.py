@@ -70,6 +70,12 @@ def test_without_an_edge_in_validation_it_stays_out_and_says_why():
     assert replay(Minute(params.model_copy(update={"min_t": None}), model), unseen).performance.fills > 20
 
 
+def test_the_warning_of_a_constant_policy_does_not_hide_that_it_stays_out():
+    _, model = trained(planted("noise", 0, 2, 1, 25, 0, intraday=True), rounds=1, episode=5, learning_rate=1e-9)
+    assert "the policy is constant" in model.manifest.facts["warning"]
+    assert "unless min_t is set lower" in model.manifest.facts["warning"]
+
+
 def test_it_trades_less_where_the_spread_is_wider_than_in_training(drift_model):
     bars = drifting()
 
