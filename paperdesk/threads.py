@@ -56,7 +56,8 @@ def _cores(count: int, _pid: int) -> _Cores:
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return `work(item)` for each item in order, computed on this thread and on any cores that are spare.
 
-    `work` may call this function too. If items fail, the earliest one's error is raised once all the others have ended.
+    `work` may call this function too. Once an item fails no other begins, and when those under way have ended, the
+    earliest item's error is raised.
     """
     left = deque(enumerate(items))
     if len(left) < 2 or thread_count() == 1:

@@ -236,7 +236,8 @@ class _Trainer:
 
     def _fit(self, examples: Examples, seed: int, deadline: float) -> Learner:
         learner = learner_class(self._params).fit(examples, self._params, seed, deadline)
-        self._is_cut_short |= time.monotonic() > deadline
+        if time.monotonic() > deadline:  # `|=` could undo what another thread has just set
+            self._is_cut_short = True
         return learner
 
     @property
