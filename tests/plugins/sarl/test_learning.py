@@ -12,6 +12,7 @@ from paperdesk import InputError, Terms
 from paperdesk.learning.model import Model
 from paperdesk.loading import make_agent
 from paperdesk.replay import replay
+from tests.learning.emulation import emulated_graphs
 from tests.markets import panel_of, walks
 from tests.plugins.sarl.planted import KnowsTheWords, log_return, planted, trained, unseen
 from tests.plugins.sarl.test_signals import swinging
@@ -43,6 +44,15 @@ def test_shuffled_headlines_give_no_skill():
 def test_each_algorithm_learns_a_pattern_in_prices(algorithm):
     panel = panel_of(swinging(0, 1_700))
     assert log_return(unseen(trained(panel, algorithm=algorithm, steps=150, **DPM), panel)) > 1.2
+
+
+def test_replaying_a_graph_trains_the_same_policy():
+    panel = panel_of(swinging(0, 1_700))
+    settings = DPM | {"steps": 12, "check_every": 6, "validation_share": 0}
+    with emulated_graphs() as graphs:
+        replayed = trained(panel, (0, 1), **settings)
+    assert [graph.replays for graph in graphs] == [9]  # all but the steps of the warm-up
+    np.testing.assert_equal(dict(replayed.tensors), dict(trained(panel, (0, 1), **settings).tensors))
 
 
 def test_a_pattern_that_costs_too_much_is_left_alone():
