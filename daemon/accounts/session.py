@@ -105,7 +105,6 @@ class TradingSession:
         """
         self._row += 1
         account = self.trader.account
-        # The benchmark goes first, so that compiling the broker never counts against the agent's time.
         benchmark = self._benchmark.step(self._window, self._row - 1, account.initial_cash)
         if failed or paused:
             self.trader.step_without_agent()

@@ -14,6 +14,7 @@ from .protocol import GB, PluginCall, SharedState
 
 _MAX_TICK = 1.0  # a longer gap between two looks means that this process was stopped, which is no plugin's time
 _MAX_SECONDS_WITH_GIL = 30.0  # for a thread other than the working one, since it holds up every account
+_MAX_COMPILE_SECONDS = 300.0  # that one call may take beside its own limit
 _SAMPLE_SECONDS = 0.3
 _WAKE_UPS_OF_A_WAITER = 3  # in one sample; a thread that waits for the GIL wakes every 5 ms
 
@@ -28,6 +29,12 @@ class RunningCall:
     is_plugins_own: bool  # the plugin started this thread in that call, which may have returned since
     resident_before: int = 0
     seconds: float = 0.0
+    compile_seconds: float = 0.0  # the part of them in which the worker compiled
+
+    @property
+    def is_overdue(self) -> bool:
+        own_seconds = self.seconds - min(self.compile_seconds, _MAX_COMPILE_SECONDS)
+        return not self.is_plugins_own and own_seconds > self.call.timeout
 
 
 class Breach(NamedTuple):
@@ -83,10 +90,12 @@ class LimitWatcher:
         breach = self._leaking_thread(running, growth) or _swollen_call(running, resident) or self._hang(running)
         for each in running:
             each.seconds += elapsed
+            if self._shared.compilations:
+                each.compile_seconds += elapsed
         return breach
 
     def _hang(self, running: list[RunningCall]) -> Breach | None:
-        overdue = next((each for each in running if not each.is_plugins_own and each.seconds > each.call.timeout), None)
+        overdue = next((each for each in running if each.is_overdue), None)
         frozen_for = self._seconds_without_pulse
         if running and frozen_for > (min(overdue.call.timeout / 2, 1) if overdue else _MAX_SECONDS_WITH_GIL):
             holder = self._gil_holder(running)

@@ -74,6 +74,7 @@ class SharedState(ctypes.Structure):
         ("should_stop", ctypes.c_bool),
         ("pulse", ctypes.c_long),  # it stands still while some thread keeps the GIL
         ("resident_bytes", ctypes.c_long),  # the worker's, as the supervisor last saw them
+        ("compilations", ctypes.c_long),  # how many functions numba is compiling in the worker
         ("slots", Slot * _MAX_THREADS),
     )
 

@@ -60,6 +60,9 @@ def run_worker(
 def _do_work(work: Work, link: Link) -> None:
     result = error = None
     try:
+        from .compile_time import report_compilations  # it imports numba, which the supervisor must do without
+
+        report_compilations(link.shared)
         guard = PluginGuard(link)
         guard.follow_plugins_threads()
         result = work(guard)

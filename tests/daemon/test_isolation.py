@@ -95,6 +95,37 @@ print(json.dumps(supervise(work, threading.Event())))
 """
 
 
+COMPILING = """
+import threading, time
+from numba import njit
+from numba.extending import overload
+from paperdesk.daemon.supervision.protocol import STEP, PluginCall
+from paperdesk.daemon.supervision.supervisor import supervise
+
+def slow_to_compile(): ...
+
+@overload(slow_to_compile)
+def implementation():
+    time.sleep(1.5)
+    return lambda: 1
+
+def work(guard):
+    steps = {"compiles": njit(lambda: slow_to_compile()), "sleeps": lambda: time.sleep(60)}
+    for name, step in steps.items():
+        if (call := PluginCall("account", name, STEP, 1)).key not in guard.faults:
+            guard.call(step, call)
+    return [fault.call.name for fault in guard.faults.values()]
+
+print(*supervise(work, threading.Event()))
+"""
+
+
+@pytest.mark.slow
+def test_compiling_does_not_count_toward_an_agents_timeout():
+    run = subprocess.run([sys.executable, "-c", COMPILING], capture_output=True, text=True, timeout=600, check=True)
+    assert run.stdout.split() == ["sleeps"]
+
+
 @pytest.mark.slow
 def test_each_death_is_traced_to_its_cause_while_another_agent_works(cli):
     words = {
