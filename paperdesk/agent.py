@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -222,6 +222,11 @@ class LearningAgent(Agent):
     def __init__(self, params: Any, model: Model) -> None:
         super().__init__(params)
         self.model = model
+
+    @cached_property
+    def sharing_key(self) -> Hashable:
+        """A key for `sharing.shared` that is the same for agents that differ in nothing but their seed."""
+        return type(self), id(self.model), repr([value for name, value in self.params if name != "seed"])
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         """Raise InputError if the model was trained on another market or interval. An override should call this."""

@@ -55,7 +55,8 @@ def _compute_features(traders: Sequence[Trader]) -> None:
     of_any_seed = _features_without_seed(lead.agent, lead.features_panel) if has_other_seeds else None
     for trader in others:
         features = lead.cursor.features if trader.agent.params == lead.agent.params else of_any_seed
-        if features is not None and _agrees_on_last_bar(trader, features):
+        # An agent that returns no features may keep them itself, and then needs its own call on the whole panel.
+        if features and _agrees_on_last_bar(trader, features):
             trader.cursor.features = features
         else:
             trader.compute_features()

@@ -29,7 +29,8 @@ def sharing(results: dict[Hashable, Any] | None) -> Iterator[None]:
 def shared(key: Hashable, compute: Callable[[], Result]) -> Result:
     """Return `compute()`, or the result that another replay got for this key. The caller must not change it.
 
-    The key names the work, and holds all that it depends on but for the model and the current bar.
+    The key names the work, and holds all that it depends on but for the current bar. For a model's work that includes
+    the agent's `sharing_key`, since one agent may consult several others.
     """
     if (results := _results.get()) is None:
         return compute()
@@ -43,7 +44,7 @@ def shared_by_seed(key: Hashable, seed: int | None, compute: Callable[[], Mappin
 
     `compute` returns its results by seed, with None for the ensemble's.
     """
-    results = shared(key, dict)
+    results, _ = shared(key, lambda: ({}, compute))  # `compute` is kept for the same reason as in `shared`
     if seed not in results:
         results.update(compute())
     return results[seed]

@@ -1,9 +1,11 @@
 """Replays that share their work give what each gives alone."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from paperdesk import LearningAgent, Terms, Weights
+from paperdesk import Agent, Forecaster, LearningAgent, Terms, Weights
 from paperdesk.learning.model import Model
 from paperdesk.portfolio import PortfolioBuilder, PortfolioParams
 from paperdesk.replay import replay
@@ -118,6 +120,45 @@ def test_portfolios_that_share_a_risk_model_trade_as_they_do_alone(panel):
     alone = [replay(agent, panel, terms, first) for agent, terms in runs_of(WithBuilder)]
     assert [run.curve.tobytes() for run in together] == [run.curve.tobytes() for run in alone]
     assert len({run.curve[-1] for run in together}) == 5
+
+
+class KeepsItsFeatures(Agent):
+    history = 5
+
+    def features(self, panel):
+        self.by_label = dict(zip(panel.clock["time"].tolist(), panel.fields["signal"], strict=True))
+        return {}
+
+    def decide(self, market, account):
+        return Weights.equal(market.largest(self.by_label[market.label], 3))
+
+
+class Signed(Forecaster):
+    class Params(Forecaster.Params):
+        sign: int = 1
+
+    def inputs(self, panel):
+        return {"signal": self.params.sign * panel.fields["signal"]}
+
+
+class ConsultsTwo(Agent):
+    history = 279
+
+    def features(self, panel):
+        model = SimpleNamespace(manifest=SimpleNamespace(features=["signal"]))
+        rising, falling = (Signed(Signed.Params(sign=sign), model).features(panel)["signal"] for sign in (1, -1))
+        return {"score": rising + 2 * falling}
+
+    def decide(self, market, account):
+        return Weights.equal(market.largest(market.feature("score"), 3))
+
+
+@pytest.mark.parametrize("agent_cls", [KeepsItsFeatures, ConsultsTwo])
+def test_an_agent_that_gets_its_features_in_its_own_way_trades_as_it_does_alone(panel, agent_cls):
+    terms = [Terms(), Terms(costs="none")]
+    together = replay_together([(agent_cls(agent_cls.Params()), each) for each in terms], panel)
+    alone = [replay(agent_cls(agent_cls.Params()), panel, each) for each in terms]
+    assert [run.journal.tobytes() for run in together] == [run.journal.tobytes() for run in alone]
 
 
 def test_results_are_kept_only_while_they_are_shared():

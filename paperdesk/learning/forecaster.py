@@ -201,7 +201,7 @@ class Forecaster(LearningAgent):
             self._builder.check_data(panel)
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        inputs = shared(("inputs", panel_key(panel)), lambda: self._input_features(panel))
+        inputs = shared((self.sharing_key, panel_key(panel)), lambda: self._input_features(panel))
         return inputs | (self._builder.features(panel) if self._uses_builder else {})
 
     def _input_features(self, panel: Panel) -> dict[str, np.ndarray]:
@@ -220,7 +220,8 @@ class Forecaster(LearningAgent):
         if not known:
             return Wait("no symbol has all of its inputs")
         forecast = np.full(len(inputs), np.nan)
-        alone = [shared(("forecast", seed), partial(predict, inputs[known])) for seed, predict in self._members.items()]
+        key = self.sharing_key, "forecast"
+        alone = [shared((key, seed), partial(predict, inputs[known])) for seed, predict in self._members.items()]
         forecast[known] = sum(alone) / len(alone)
         return self.trade(market, account, forecast)
 

@@ -117,7 +117,8 @@ class Factors(LearningAgent):
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         """Return the scores of the days that are scheduled, and on each month's first session a recent rank IC."""
-        own = shared_by_seed(("factors", panel_key(panel)), self.params.seed, lambda: self._features_by_seed(panel))
+        key = self.sharing_key, panel_key(panel)
+        own = shared_by_seed(key, self.params.seed, lambda: self._features_by_seed(panel))
         return own | self._builder.features(panel)
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
@@ -134,7 +135,7 @@ class Factors(LearningAgent):
             return Wait(f"only {count} stocks can be traded, which is too few to rank")
         scores = market.feature("_score")
         if self.params.rebalance == "monthly" and np.isnan(scores).all():  # a day that was not scheduled
-            scores = shared_by_seed("factors today", self.params.seed, lambda: self._scores_today(market))
+            scores = shared_by_seed((self.sharing_key, "today"), self.params.seed, lambda: self._scores_today(market))
         if np.isfinite(scores).sum() < MIN_STOCKS:
             return Wait(f"its formulas need up to {self.params.lookback} bars of history")
         if is_new_model:

@@ -133,7 +133,7 @@ class Istg(LearningAgent):
             self._portfolio.builder.check_data(panel)
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        own = shared(("istg", panel_key(panel)), lambda: self._stock_features(panel))
+        own = shared((self.sharing_key, panel_key(panel)), lambda: self._stock_features(panel))
         return own | (self._portfolio.builder.features(panel) if self._uses_builder else {})
 
     def _stock_features(self, panel: Panel) -> dict[str, np.ndarray]:
@@ -149,7 +149,7 @@ class Istg(LearningAgent):
         return {"_recent": recent} | tradability
 
     def decide(self, market: MarketView, account: AccountView) -> Decision:
-        recent = shared("istg inputs", lambda: market.feature("_recent"))
+        recent = shared((self.sharing_key, "inputs"), lambda: market.feature("_recent"))
         stocks = Tradability(*(market.feature(f"_{name}") for name in Tradability._fields))
         if self._is_portfolio:
             return self._trade_portfolio(market, account, recent, stocks)
@@ -221,7 +221,8 @@ class Istg(LearningAgent):
         if not self._portfolio.is_due(market, self.state):
             return self._portfolio.wait(market, account, self.state)
         cash = account.initial_cash
-        gains = shared_by_seed(("istg", cash), self.params.seed, lambda: self._scores_by_seed(recent, stocks, cash))
+        key = self.sharing_key, "scores", cash
+        gains = shared_by_seed(key, self.params.seed, lambda: self._scores_by_seed(recent, stocks, cash))
         gains = apply_timing(gains * self._facts.reward_unit, self._facts.timing)
         scores = Scores(gains, self._facts.cost, self._allows_cash)
         decision = self._portfolio.decide(market, account, self.state, scores, stocks)

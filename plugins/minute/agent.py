@@ -91,7 +91,8 @@ class Minute(LearningAgent):
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
         """Return every bar's Q-values for each side held, computed in batches since the LSTM sees no position."""
-        return shared_by_seed(("minute", panel_key(panel)), self.params.seed, lambda: self._features_by_seed(panel))
+        key = self.sharing_key, panel_key(panel)
+        return shared_by_seed(key, self.params.seed, lambda: self._features_by_seed(panel))
 
     def _features_by_seed(self, panel: Panel) -> dict[int | None, dict[str, np.ndarray]]:
         seeds = self.model.manifest.seeds[self.model.select_seeds(self.params.seed)]

@@ -122,7 +122,7 @@ class Sarl(LearningAgent):
         return f"Its signal is {facts['signal']}. {facts.get('policy', '')}".strip()
 
     def features(self, panel: Panel) -> dict[str, np.ndarray]:
-        inputs, features = shared(("sarl", panel_key(panel)), lambda: self._for_any_seed(panel))
+        inputs, features = shared((self.sharing_key, panel_key(panel)), lambda: self._for_any_seed(panel))
         if self._online:
             return features | {"_unseen": panel.clock["time"] > self.model.manifest.facts.get("taught_until", -np.inf)}
         rows = range(self.params.window - 1, self.params.window - 1 + len(panel))
