@@ -17,7 +17,7 @@ from .params import SarlParams
 from .vocabulary import vocabulary_for
 
 _MAX_RETURN = 6.0  # in volatilities
-_MIN_DOCUMENTS = 300  # pairs of a bar and a symbol that have news
+MIN_DOCUMENTS = 300  # pairs of a bar and a symbol that have news
 _MAX_WIDTH = 10_000  # of a stored word vector
 
 
@@ -70,12 +70,12 @@ def new_signal(params: SarlParams, past: Panel, facts: dict[str, Any], seed: int
     name = params.signal
     covered = len(documents_in(past)[0])
     if name == "auto":
-        name = "news" if covered >= _MIN_DOCUMENTS or params.embeddings else "prices"
+        name = "news" if covered >= MIN_DOCUMENTS or params.embeddings else "prices"
     facts["signal"] = name
-    if name in ("news", "text") and covered < _MIN_DOCUMENTS:
+    if name in ("news", "text") and covered < MIN_DOCUMENTS:
         skipped = past.news.describe_skipped() if past.news else ""
         raise InputError(
-            f"signal = {name!r} needs news on {_MIN_DOCUMENTS} of the symbols' training bars, and {covered} have any. "
+            f"signal = {name!r} needs news on {MIN_DOCUMENTS} of the symbols' training bars, and {covered} have any. "
             f"Add a news file with symbol, time and headline, or set signal=prices. {skipped}".strip()
         )
     if name == "simulated":

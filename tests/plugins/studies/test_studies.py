@@ -190,8 +190,32 @@ def test_sarl(cli):
     assert settings("dpm")["signal"] == settings("paper-dpm")["signal"] == "none"
     crp = [row(report, table, agent="crp")["total_return"] for table in ("agents", "paper")]
     assert crp[0] > crp[1]  # the source's commission
+    assert row(report, "agents", agent="olmar")["total_return"] > row(report, "paper", agent="olmar")["total_return"]
+    assert settings("paper-ppo")["inputs"] == settings("paper-labels-1.0-0.9")["inputs"] == "paper"
+    assert not {"news", "embeddings"} & report["tables"].keys()
     values = [row(report, "labels", density=1.0, accuracy=accuracy)["value"] for accuracy in (0.5, 0.9)]
     assert values[1] > 1.1 * values[0]
     assert row(report, "horizons", agent="dpm", horizon="all")["value"] == pytest.approx(
         1 + row(report, "agents", agent="dpm")["total_return"]
     )
+
+
+@pytest.mark.slow
+def test_sarl_counts_the_news_and_compares_word_vectors(cli):
+    fetch(cli, "us", "--symbols AAA,BBB,CCC --from 2017-01-01 --to 2018-12-31")
+    days = pd.bdate_range("2017-02-01", "2018-12-14", tz="UTC") + pd.Timedelta(hours=15)
+    headlines = [f"up again {number}" for number in range(len(days))]
+    pd.DataFrame({"symbol": "AAA", "time": days, "headline": headlines}).to_parquet("data/news.parquet")
+    Path("data/embeddings").mkdir()
+    Path("data/embeddings/glove.txt").write_text("up 1 2\nagain 0 1\n")
+    tiny = "steps=5 folds=2 classifier_steps=2 online_steps=0"
+    study = "study sarl --data data --market us --test-from 2018-10-01 --out out --json"
+    only = "--only news --only embeddings/learned --only embeddings/glove.txt"
+    report = cli(f"{study} {only}", *(f"--set={each}" for each in tiny.split())).json
+    counts = row(report, "news", symbol="AAA")
+    assert counts["training_stories"] + counts["test_stories"] == len(days)
+    assert counts["test_stories"] == (days >= "2018-10-01").sum()
+    assert row(report, "news", symbol="BBB")["coverage"] == 0
+    assert [each["vectors"] for each in report["tables"]["embeddings"]] == ["learned", "glove.txt"]
+    assert not settings("paper-vectors-learned")["pretrained"]
+    assert settings("paper-vectors-glove.txt")["embeddings"].endswith("glove.txt")
