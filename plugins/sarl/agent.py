@@ -96,8 +96,12 @@ class Sarl(LearningAgent):
 
     @property
     def reads_news(self) -> bool:
-        facts = self.model.manifest.facts
-        return facts.get("signal") in ("news", "text") or bool(facts.get("news_share"))
+        # Simulated labels need to know which bars have news.
+        return self._has_news_signal or bool(self.model.manifest.facts.get("news_share"))
+
+    @property
+    def _has_news_signal(self) -> bool:
+        return self.model.manifest.facts.get("signal") in ("news", "text")
 
     def prepare(self, market: Market, interval: int, symbols: tuple[str, ...]) -> None:
         super().prepare(market, interval, symbols)
@@ -175,7 +179,7 @@ class Sarl(LearningAgent):
 
     def findings(self, replay: Replay) -> Sequence[Finding]:
         findings = [_signal_finding(replay, self.params.labels)] if self.params.signal != "none" else []
-        if self._signal.reads_news:
+        if self._has_news_signal:
             findings.append(_news_finding(replay))
         return [*findings, horizons(replay)]
 
@@ -187,7 +191,7 @@ class Sarl(LearningAgent):
             "weights": {market.symbols[column]: shares[column] for column in shown} | {"cash": cash},
             "signal": {market.symbols[column]: scores[column] for column in shown if abs(scores[column]) <= 1},
         }
-        if self._signal.reads_news and (stories := market.news(self.params.news_bars)):
+        if self._has_news_signal and (stories := market.news(self.params.news_bars)):
             because["headlines"] = [
                 f"{utc_datetime(story.published):%m-%d %H:%M} {story.symbol}: {story.headline[:200]}"
                 for story in stories[: -_HEADLINES_SHOWN - 1 : -1]

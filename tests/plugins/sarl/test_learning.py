@@ -34,9 +34,9 @@ def test_it_earns_most_of_what_the_telling_words_are_worth(market):
 def test_shuffled_headlines_give_no_skill():
     panel = planted(shuffled=True)
     model = trained(panel, folds=3, steps=250)
-    result, crp = unseen(model, panel), unseen(make_agent("crp", {}), panel)
-    lead = np.diff(np.log(result.curve / crp.curve))
-    assert lead.mean() / lead.std() * len(lead) ** 0.5 < 2
+    result, without_signal = unseen(model, panel), unseen(trained(panel, signal="none", steps=1), panel)
+    assert "holds equal weights" in model.manifest.facts["summary"]
+    np.testing.assert_array_equal(result.curve, without_signal.curve)
     assert make_agent("sarl", {}, model).findings(result)[0].figures["accuracy"] == pytest.approx(0.5, abs=0.035)
 
 
