@@ -9,6 +9,9 @@ from traceback import extract_tb
 
 from .redaction import redact, redact_with_urls
 
+# Torch's allocator, CUDA itself, and cuBLAS or cuDNN each report a full GPU in their own words.
+_FULL_GPU_MESSAGES = ("CUDA out of memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+
 
 class InputError(Exception):
     """An error in the user's input, whose message names the place, the value and the fix. Commands exit with 2."""
@@ -64,6 +67,19 @@ def describe_exception(error: BaseException) -> str:
     outside = [frame for frame in frames if not frame.filename.startswith((library, sys.prefix, sys.base_prefix, "<"))]
     place = f" (at {Path(outside[-1].filename).name}:{outside[-1].lineno})" if outside else ""
     return f"{type(error).__name__}: {redact_with_urls(str(error))}{place}"
+
+
+@contextmanager
+def gpu_memory_errors() -> Iterator[None]:
+    """Turn torch's error for a GPU that runs out of memory in this block into an InputError that names the fix."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not any(message in str(error) for message in _FULL_GPU_MESSAGES):
+            raise
+        raise InputError(
+            "The GPU has too little free memory for this training. Pass --device cpu, or train on fewer symbols."
+        ) from error
 
 
 @contextmanager

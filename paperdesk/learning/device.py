@@ -1,6 +1,7 @@
 """Where a training runs: the choice of its device, copies to it, and the capture of its steps in CUDA graphs."""
 
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..errors import InputError
+from ..errors import InputError, gpu_memory_errors
 
 Result = TypeVar("Result")
 
@@ -30,9 +31,13 @@ def choose_device(name: str, work: float, updates: float) -> torch.device:
     if name == "auto":
         gains = work >= _MIN_UPDATE_WORK and work * updates >= _MIN_TOTAL_WORK
         name = "cuda" if gains and torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda"):
+        # cuDNN's LSTM and GRU repeat only with cuBLAS workspaces of one size, which must be set before CUDA starts.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     try:
         if torch.device(name).type in ("cpu", "cuda"):
-            return torch.zeros(1, device=name).device
+            with gpu_memory_errors():
+                return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError):
         pass
     raise InputError(f"--device {name}: torch finds no such CUDA device here. Use auto or cpu.")
@@ -52,8 +57,29 @@ def on_device(device: torch.device, tf32: bool = False) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def deterministic_algorithms(device: torch.device) -> Iterator[None]:
+    """Make torch use its deterministic algorithms inside the block, and warn where it has none. On a CPU, do nothing.
+
+    Without them, a GPU adds up an embedding's gradient in any order. The setting is the whole process's.
+    Keep `captured` steps outside the block, since its indexed writes are not known to be safe in a capture.
+    """
+    mode = torch.get_deterministic_debug_mode()
+    if device.type != "cuda" or mode:
+        yield
+        return
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+
+
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """Return the array as a tensor on the device, without waiting for the device. A CPU shares the array's memory."""
+    """Return the array as a tensor on the device. A CPU shares the array's memory.
+
+    Torch does not wait for a GPU after the copy, but CUDA may wait during it, since the array's memory is not pinned.
+    """
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
@@ -66,6 +92,7 @@ def captured(step: Callable[..., Result], device: torch.device) -> Callable[...,
     - Whatever changes between calls is in a tensor, and not in a Python number or a branch.
     - It copies nothing to or from the host (`item`, `new_tensor`, `nonzero`, a mask or a list as an index).
     - It draws no random numbers, and returns no tensor that needs gradients.
+    - It adds no two values to one indexed place, as an embedding's gradient does, since their order would vary.
     """
     return GraphedStep(step, device) if device.type == "cuda" else step
 

@@ -20,7 +20,7 @@ from ..agent import AdjustableSettings, LearningAgent
 from ..arguments import Progress
 from ..broker.broker import Broker
 from ..broker.terms import Terms
-from ..errors import InputError, join_names
+from ..errors import InputError, gpu_memory_errors, join_names
 from ..fileio import write_atomically
 from ..market.panel import Panel
 from ..market.times import day_date, day_number, interval_name
@@ -167,6 +167,7 @@ def divergence_error(learning_rate: float) -> InputError:
     return InputError(f"Training diverged at learning_rate = {learning_rate}. Set a lower one.")
 
 
+@gpu_memory_errors()
 def train_into(
     folder: Path | None, agent_cls: type[LearningAgent], params: AdjustableSettings, training: Training
 ) -> Model:

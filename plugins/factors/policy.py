@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 
 from paperdesk.formulas.grammar import MAX_TOKENS, Grammar
-from paperdesk.learning.device import choose_device, upload
+from paperdesk.learning.device import choose_device, deterministic_algorithms, upload
 from paperdesk.learning.policy_gradient import (
     ON_POLICY,
     DiscreteSAC,
@@ -122,7 +122,7 @@ class PolicySearch(RandomSearch):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with one_torch_thread(), twice_differentiable():  # the kernels that this leaves also repeat to the bit
+        with one_torch_thread(), twice_differentiable(), deterministic_algorithms(self._device):
             yield
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ import torch
 
 from paperdesk import Panel
 from paperdesk.learning.checkpoint import STOPPED_EARLY, Checkpointer, EarlyStopping
-from paperdesk.learning.device import choose_device, on_device
+from paperdesk.learning.device import choose_device, deterministic_algorithms, on_device
 from paperdesk.learning.model import Model
 from paperdesk.learning.training import (
     OUT_OF_TIME,
@@ -63,7 +63,8 @@ def train_sarl(params: SarlParams, training: Training) -> Model:
     checkpoint.save({})
     with on_device(device), one_torch_thread():
         if isinstance(signal, Classifier):
-            predictions, in_time = _train_classifier(signal.to(device), panel, span, training, checkpoint)
+            with deterministic_algorithms(device):
+                predictions, in_time = _train_classifier(signal.to(device), panel, span, training, checkpoint)
             facts["taught_until"] = int(panel.clock["time"][span[-1]])
         else:
             predictions, in_time = signal.predict(panel), True

@@ -1,5 +1,6 @@
 """The code that a GPU runs, tested by emulation."""
 
+import os
 from functools import partial
 from unittest import mock
 
@@ -13,9 +14,10 @@ from paperdesk.plugins.minute.params import MinuteParams
 from paperdesk.plugins.pairs.network import build_network
 from paperdesk.plugins.pairs.params import PairsParams
 
+from paperdesk import InputError
 from paperdesk.learning import device
 from paperdesk.learning.networks import LSTM, generators_for, multiply_adds
-from paperdesk.learning.training import Training
+from paperdesk.learning.training import Training, train_into
 from paperdesk.loading import resolve_trainable
 from tests.learning import test_dqn as rooms
 from tests.learning.emulation import Graph, counts_by_round, emulated_graphs
@@ -128,3 +130,36 @@ def test_auto_takes_a_gpu_only_for_a_job_that_gains(monkeypatch):
     assert wants_gpu(MinuteNetwork(minute, 34, 0, seeds), minute, 4_000)
     assert not wants_gpu(IstgNetwork(istg, 40, 0, seeds), istg, 200)
     assert not wants_gpu(build_network(pairs, seeds), pairs, 1e9)
+
+
+@pytest.mark.parametrize(("before", "expected"), [({}, ":4096:8"), ({"CUBLAS_WORKSPACE_CONFIG": ":16:8"}, ":16:8")])
+def test_the_cublas_workspace_is_set_before_cuda_starts_unless_the_user_set_it(before, expected):
+    def first_tensor(*_, **__):
+        return mock.Mock(device=os.environ["CUBLAS_WORKSPACE_CONFIG"])
+
+    with mock.patch.dict(os.environ, before, clear=True), mock.patch("torch.zeros", first_tensor):
+        assert device.choose_device("cuda", 1, 1) == expected
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_deterministic_algorithms_are_on_only_for_a_gpu_and_inside_the_block(name):
+    with device.deterministic_algorithms(torch.device(name)):
+        assert torch.are_deterministic_algorithms_enabled() == (name == "cuda")
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_training_that_fills_the_gpu_names_the_fix_and_other_errors_pass():
+    _, agent_class, params = resolve_trainable("istg", SHORT)
+    _, training = short_training("istg", {})
+    errors = [torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9.00 GiB."), RuntimeError("a bug")]
+    with mock.patch("paperdesk.plugins.istg.feature_table.upload", side_effect=errors):
+        with pytest.raises(InputError, match=r"too little free memory.*--device cpu"):
+            train_into(None, agent_class, params, training)
+        with pytest.raises(RuntimeError, match="a bug"):
+            train_into(None, agent_class, params, training)
+
+
+def test_a_gpu_that_is_already_full_is_not_called_missing():
+    full = mock.patch("torch.zeros", side_effect=torch.AcceleratorError("CUDA error: out of memory"))
+    with mock.patch.dict(os.environ), full, pytest.raises(InputError, match=r"too little free memory.*--device cpu"):
+        device.choose_device("cuda", 1, 1)
