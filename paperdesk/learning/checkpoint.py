@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 OTHER_FOLDER = "Choose another --out, or pass --overwrite to start again."
 _MAX_TIME_SHARE = 0.05  # of training that periodic saves may take
 
+CHECKPOINT = "checkpoint.safetensors"
 STOPPED_EARLY = "no seed improved on validation any more"
 
 
@@ -29,7 +30,7 @@ class Checkpointer:
     """
 
     def __init__(self, folder: Path | None, identity: dict[str, Any], resume: bool) -> None:
-        self._path = folder and folder / "checkpoint.safetensors"
+        self._path = folder and folder / CHECKPOINT
         self._identity = identity
         self._saved_at = time.monotonic()
         self._save_seconds = 0.0

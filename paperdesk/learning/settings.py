@@ -54,6 +54,7 @@ class DQNSettings(AdjustableSettings):
 
     rounds: PositiveInt = 40  # the most rounds; each is one episode for every account, and then a validation
     steps: PositiveInt | None = None  # instead of `rounds`: end with the round that reaches this many
+    episodes: PositiveInt | None = None  # instead of either: end with the round in which each seed has played so many
     patience: PositiveInt = 10  # rounds without a better validation score, after which a seed stops
 
     # These may change when a checkpoint is resumed. The others define the network and the replay buffer's contents.

@@ -98,7 +98,7 @@ class Training:
 
     def identity(self, params: AdjustableSettings) -> dict[str, Any]:
         """Return what must match for a checkpoint to be resumed, and under `adjustable` the settings that need not."""
-        fixed = params.model_dump(mode="json", exclude={"rounds", "steps"})
+        fixed = params.model_dump(mode="json", exclude={"rounds", "steps", "episodes"})
         adjustable = {name: fixed.pop(name) for name in params.adjustable}
         return {
             "agent": self.agent,

@@ -61,6 +61,7 @@ def train_istg(params: IstgParams, training: Training) -> Model:
         "summary": summary + ("" if volume else " The data has no volume, so the model reads none."),
         "warning": warning,
         "stocks": sorted(panel.symbols) if params.labels else [],
+        "episodes": fitted.episodes,
         "timing": timing,
         "hedged": data.reward_scale.hedged,
         "cost": cost,

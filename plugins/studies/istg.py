@@ -1,7 +1,8 @@
 """The study of the ISTG agent: its paper's variants on each stock alone and as a portfolio, year by year."""
 
 import math
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from datetime import date
 from functools import partial
 from itertools import product
@@ -11,16 +12,18 @@ import pandas as pd
 from paperdesk import research
 from paperdesk.evaluation.per_symbol import PerSymbolMetrics, PerSymbolResult
 from paperdesk.evaluation.run_summary import Returns
+from paperdesk.learning.checkpoint import CHECKPOINT
 from paperdesk.learning.model import Model
 from paperdesk.metrics.performance import Metric
 from paperdesk.metrics.returns import period_returns
-from paperdesk.reporting.result_charts import spread_chart
+from paperdesk.reporting.result_charts import spread_chart, trainings_chart
 
 from .framework import TRADING, Experiment, ExperimentResult, Settings, Study, StudyContext, Table
 
 VARIANTS = ("ev_tq", "ev_tqh", "ev_mq")
 _MAIN_YEARS = 3
 _QUICK_STOCKS = 40
+_QUICK_PAPER = {"rounds": 1, "updates": 1, "warm_up": 100, "epsilon_steps": 1_000, "target_every": 200}
 _OVER_STOCKS = {"stocks": Metric("Stocks", "{:,.0f}"), "stock_return_mean": Metric("Return", "{:+,.1%}")}
 Span = tuple[date, date]
 
@@ -41,6 +44,14 @@ ALONE = Table(
     curves_by=("span",),
     columns=_OVER_STOCKS,
 )
+EPISODES = Table(
+    "episodes",
+    "How long ev_tq trains",
+    "Each model goes on from the one before, to the end of the round in which it has played so many episodes.",
+    labels=("episodes",),
+    brief=("played", "stock_return_mean", "max_drawdown", "held_total_return"),
+    columns=_OVER_STOCKS | {"played": Metric("Played", "{:,.0f}")},
+)
 
 
 def runs(context: StudyContext) -> Iterator[Experiment]:
@@ -54,6 +65,10 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
     for name, span in product(("default", *VARIANTS, "ev_hold"), spans):
         title = f"{name} on each stock, {span}" if span == main_span else ""
         yield ALONE.run(name, span, work=partial(_each_stock_alone, context, sample, name, spans[span], title))
+    lengths = context.sized((40, 400), (1_000, 2_000, 5_000, 10_000))
+    for count, episodes in enumerate(lengths, 1):
+        work = partial(_after_episodes, context, sample, lengths[:count], spans[main_span], episodes == lengths[-1])
+        yield EPISODES.run(episodes, work=work)
     yield context.verdict(_effort(context))
 
 
@@ -77,8 +92,41 @@ def _spans(context: StudyContext) -> dict[str, Span]:
 def _model_or_name(context: StudyContext, name: str) -> Model | str:
     if name not in VARIANTS:
         return context.train(name, {}, _effort(context)) if name == "default" else name
-    effort = context.sized({"rounds": 1, "updates": 1, "warm_up": 100, "epsilon_steps": 1_000, "target_every": 200}, {})
-    return context.train(name, {"preset": name, "macro": not context.lacks_series}, effort, costly=True)
+    return _paper_model(context, name, {"preset": name})
+
+
+def _paper_model(context: StudyContext, name: str, variant: Settings) -> Model:
+    variant = {**variant, "macro": not context.lacks_series}
+    return context.train(name, variant, context.sized(_QUICK_PAPER, {}), costly=True)
+
+
+def _trained_for(context: StudyContext, lengths: Sequence[int]) -> Model:
+    """Return ev_tq after the last of these numbers of episodes, trained on from the model of the one before."""
+    *shorter, episodes = lengths
+    folder = context.store.model(_episodes_name(episodes))
+    if shorter and not folder.exists():
+        _trained_for(context, shorter)
+        folder.mkdir()
+        shutil.copy(context.store.model(_episodes_name(shorter[-1])) / CHECKPOINT, folder)
+    # As in the source, no validation ends the training early.
+    variant = {"preset": "ev_tq", "episodes": episodes, "validation_share": 0, "patience": 10_000}
+    return _paper_model(context, folder.name, variant)
+
+
+def _episodes_name(episodes: int) -> str:
+    return f"ev_tq-{episodes}"
+
+
+def _after_episodes(
+    context: StudyContext, sample: StudyContext, lengths: Sequence[int], span: Span, has_picture: bool
+) -> ExperimentResult:
+    model = _trained_for(context, lengths)
+    each = research.replay_each(context.agent, sample.history, *span, model=model)
+    result = ExperimentResult(rows=[{"played": model.manifest.facts["episodes"]} | _over_stocks(each)])
+    if not has_picture:
+        return result
+    longest_first = {f"{count:,} episodes": context.curves(_episodes_name(count)) for count in reversed(lengths)}
+    return result.with_picture("The training curves of ev_tq", trainings_chart(longest_first))
 
 
 def _portfolio(context: StudyContext, sample: StudyContext, name: str, span: Span) -> ExperimentResult:

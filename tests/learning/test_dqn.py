@@ -65,6 +65,11 @@ def test_it_finds_the_known_q_values(variant):
     assert values_by_room(learner) == pytest.approx(np.array([[0.5, 1], [2, 0.5]]), abs=0.05)
 
 
+def test_it_ends_with_the_round_that_reaches_its_episodes_also_when_resumed(tmp_path):
+    first, resumed = (train(options={"folder": tmp_path}, episodes=count) for count in (4, 9))
+    assert [(each.steps, each.episodes) for each in (first, resumed)] == [(100, 4), (300, 12)]  # 4 accounts a round
+
+
 @pytest.mark.parametrize("optimiser", ["adam", "sgd"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_updates_equal_a_textbook_implementation(variant, optimiser):

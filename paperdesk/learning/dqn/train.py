@@ -32,6 +32,7 @@ class FitResult:
 
     learner: DQN
     steps: int
+    episodes: int  # of the seed that played the fewest
     stop_reason: str
 
     @property
@@ -44,17 +45,23 @@ class _RunState:
         self._learner = learner
         self.stopping = EarlyStopping({"best_weights": learner.eval_weights}, learner.settings.patience)
         self.curves: list[np.ndarray] = []  # for each round, steps × seeds × _CURVE_NAMES
+        self.episodes = np.zeros(len(learner.weights), np.int64)  # that each seed has played
         self.phase_starts = [0]  # the round with which each choice of adjustable settings began
 
     def snapshot(self) -> dict[str, np.ndarray]:
         arrays = self._learner.snapshot() | self.stopping.best_weights
         arrays |= {"best_scores": self.stopping.best_scores, "stale": self.stopping.rounds_since_best}
-        return arrays | {"curves": np.stack(self.curves), "turns": np.array(self.phase_starts)}
+        return arrays | {
+            "curves": np.stack(self.curves),
+            "turns": np.array(self.phase_starts),
+            "episodes": self.episodes,
+        }
 
     def restore(self, arrays: dict[str, np.ndarray], new_settings: bool) -> None:
         self._learner.restore(arrays)
         self.stopping.best_weights["best_weights"][:] = arrays["best_weights"]
         self.curves = list(arrays["curves"])
+        self.episodes[:] = arrays.get("episodes", 0)
         self.phase_starts = arrays["turns"].tolist()
         if new_settings:  # they may change what a score means, so the old scores no longer count
             self.phase_starts.append(len(self.curves))
@@ -101,16 +108,24 @@ def fit(
             if not run.stopping.active.any():
                 stop_reason = STOPPED_EARLY
                 break
+            if settings.episodes and learner.updates and run.episodes.min() >= settings.episodes:
+                stop_reason = "all episodes were played"
+                break
             if number > first_round and learner.updates and began + round_seconds > training.deadline:
                 stop_reason = OUT_OF_TIME
                 break
-            run.curves.append(_play_round(learner, training.seeds, number))
+            curves, episodes = _play_round(learner, training.seeds, number)
+            run.curves.append(curves)
+            run.episodes += episodes
             if not learner.weights.isfinite().all():
                 raise divergence_error(settings.learning_rate)
             scores = validate(learner) if validate and learner.updates else None
             run.stopping.record(scores)
             remark = "" if scores is None else f"validation {run.stopping.best_scores.mean():+.3g}"
-            training.progress(len(run.curves) * length, total_rounds * length, remark)
+            if settings.episodes:
+                training.progress(min(int(run.episodes.min()), settings.episodes), settings.episodes, remark)
+            else:
+                training.progress(len(run.curves) * length, total_rounds * length, remark)
             round_seconds = time.monotonic() - began
             checkpointer.save_if_due(run.snapshot, _CHECKPOINT_SECONDS)
 
@@ -120,7 +135,7 @@ def fit(
     run.stopping.load_best_weights()
     if first_round:
         stop_reason += f", with new settings from step {first_round * length:,}"
-    return FitResult(learner, steps, stop_reason)
+    return FitResult(learner, steps, int(run.episodes.min()), stop_reason)
 
 
 def greedy_rewards(learner: DQN, environment: VectorEnv) -> Iterator[np.ndarray]:
@@ -140,9 +155,11 @@ def play_greedily(learner: DQN, environment: VectorEnv) -> np.ndarray:
 
 
 def _total_rounds(settings: DQNSettings, length: int, first_round: int) -> int:
-    """Return the round count at which training ends, if it began at `first_round`. It allows at least one update."""
+    """Return the round count by which training ends, if it began at `first_round`. It allows at least one update."""
     rounds = first_round + settings.rounds
-    if settings.steps:
+    if settings.episodes:
+        rounds = first_round + settings.episodes  # a round has at least one
+    elif settings.steps:
         rounds = max(math.ceil(settings.steps / length), first_round + 1)
     first_update = math.ceil(settings.warm_up / settings.update_every) * settings.update_every
     return max(rounds, first_update // length + 1)
@@ -156,8 +173,8 @@ def _pretrain(learner: DQN, seeds: Sequence[int]) -> None:
         learner.update(np.stack([generator.random(batch) for generator in generators]))
 
 
-def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
-    """Act and learn for one round, and return its training curves as steps × seeds × _CURVE_NAMES.
+def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> tuple[np.ndarray, np.ndarray]:
+    """Act and learn for one round. Return its curves as steps × seeds × _CURVE_NAMES, and each seed's episode count.
 
     In a step the host reads the Q-values and uploads the transitions. A step's updates start once the next step's
     Q-values are read, so that a GPU makes them while the host runs the broker.
@@ -172,6 +189,7 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
 
     curves = np.full((len(steps), len(seeds), len(_CURVE_NAMES)), np.nan, np.float32)
     all_rewards, all_returns, best_values = (np.empty(chances.shape, np.float32) for _ in range(3))
+    all_done = np.empty(chances.shape, bool)
     all_actions = np.empty(chances.shape, np.int64)
     q_values_of, td_errors = learner.q_function(learner.online, environment), []
     states_on_device, updates_due = upload(states, learner.device), 0
@@ -182,7 +200,7 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
         next_states, rewards, done = environment.step(actions)
         states_on_device = buffer.add(states, actions, rewards, next_states, done)
         states, updates_due = next_states, updates
-        all_rewards[index], all_returns[index] = rewards, environment.returns()
+        all_rewards[index], all_returns[index], all_done[index] = rewards, environment.returns(), done
     td_errors += map(learner.update_from, draws)
 
     curves[..., _REWARD], curves[..., _RETURN] = all_rewards.mean(axis=2), all_returns.mean(axis=2)
@@ -190,7 +208,8 @@ def _play_round(learner: DQN, seeds: Sequence[int], number: int) -> np.ndarray:
     if td_errors:
         by_step = torch.stack(td_errors).unflatten(0, (-1, settings.updates))
         curves[is_due, :, _LOSS] = by_step.square_().mean((1, 3, 4)).numpy(force=True)
-    return curves
+    all_done[-1] = True  # the round's end cuts off the episodes that are still running
+    return curves, all_done.sum(axis=(0, 2))
 
 
 def _exploration_chances(

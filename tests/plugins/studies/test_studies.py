@@ -124,7 +124,9 @@ def test_istg(cli):
     alone = row(report, "alone", agent="ev_tqh", span="2018")
     assert alone["stock_return_mean"] == pytest.approx(each["total_return"])
     assert alone["stock_return_std"] == pytest.approx(each["deviation"]["total_return"])
-    assert report["finished"] == report["planned"] == 25
+    played = [each["played"] for each in report["tables"]["episodes"]]
+    assert 40 <= played[0] < 80 and 400 <= played[1] < 440
+    assert report["finished"] == report["planned"] == 27
 
 
 @pytest.mark.slow
