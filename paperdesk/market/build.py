@@ -22,7 +22,7 @@ from .checks.listings import check_listings, describe_coverage, membership_days,
 from .checks.notes import in_order
 from .checks.sessions import SessionCheck
 from .grid import Grid, make_grid, refuse_endless_span, sorted_by_group
-from .groups import Estimate, GroupBuilder, days_of_closes, group_width, join_bars
+from .groups import Estimate, GroupBuilder, days_of_closes, group_width
 from .liquidity import estimate_liquidity
 from .panel import Panel, Security
 from .point_in_time import Extras, place_extras
@@ -158,7 +158,7 @@ class PanelBuilder:
             market, securities, actions, sessions, self._has_volume(), estimate or estimate_liquidity, rows, inspect
         )
         width = len(symbols) if estimate else group_width(self.outline)
-        groups = common.build_all(
+        bars, groups = common.build_all(
             sorted_by_group(self._take_grid(), width), width, self._owns_bars and width < len(symbols)
         )
         notes = (
@@ -172,7 +172,7 @@ class PanelBuilder:
         defects = (*dataset.skipped, *strays, *in_order(note for group in groups for note in group.defects))
         trading_days = np.hstack([group.trading_days for group in groups])
         securities = _with_ticker_changes(securities, trading_days, dataset.extent, market)
-        kept, bars = clock[rows.start : rows.stop], join_bars(groups)
+        kept = clock[rows.start : rows.stop]
         _mark_members(bars, kept["day"], securities, dataset.members)
         panel = Panel(
             market, interval, securities, kept, bars, defects=defects, guesses=dataset.guesses, inconsistencies=notes

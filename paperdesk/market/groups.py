@@ -4,22 +4,21 @@ Every row is built, since later ones depend on it. No result depends on the size
 several symbols that are refused.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from ..memory import discard
 from ..threads import in_threads
 from .actions import infer_adjustments, place_actions
-from .bars import BAR
 from .checks.actions import ActionFindings, check_actions, refuse_impossible_dividends
 from .checks.notes import Note
 from .checks.sessions import SessionCheck
 from .checks.volumes import check_volumes
 from .grid import Grid, describe_faults, discard_table, place_bars, split_grid
+from .joining import BarJoiner
 from .panel import Panel, Security
 from .span import Outline
 from .venues import VENUES, Market
@@ -32,9 +31,8 @@ Estimate = Callable[..., list[tuple[int, int]]]  # does the work of `estimate_li
 
 
 class Group(NamedTuple):
-    """The bars that are kept of some symbols, and what the checks found in all their bars."""
+    """What the checks found in all the bars of some symbols."""
 
-    bars: np.ndarray
     trading_days: np.ndarray  # as `days_of_closes` gives them
     defects: list[Note]
     actions: ActionFindings
@@ -55,16 +53,29 @@ class GroupBuilder:
     rows: range  # that are kept
     inspect: Callable[[Panel], None] | None  # is shown all the rows of each group, on any thread
 
-    def build_all(self, grid: Grid, width: int, owns_table: bool) -> list[Group]:
-        """Return a group for each `width` symbols. With `owns_table`, the grid's bars are destroyed on the way."""
+    def build_all(self, grid: Grid, width: int, owns_table: bool) -> tuple[np.ndarray, list[Group]]:
+        """Return the bars that are kept, and a group for each `width` symbols.
+
+        With `owns_table`, the grid's bars may be destroyed on the way.
+        """
+        if width >= len(grid.symbols) and len(self.rows) == len(grid.clock):  # there is nothing to join or leave out
+            bars, group = self._build(grid)
+            return bars, [group]
+        joiner = BarJoiner(len(self.rows), len(grid.symbols), width, _GROUP_CELLS)
+
+        def build_and_add(part: Grid) -> Group:
+            bars, group = self._build(part)
+            joiner.add(part.first_column, bars[self.rows.start : self.rows.stop])
+            return group
+
         groups, grids = [], split_grid(grid, width)
         while batch := list(islice(grids, _GROUPS_AT_ONCE)):
-            groups += in_threads(self._build, batch)
+            groups += in_threads(build_and_add, batch)
             for done in batch if owns_table else ():
                 discard_table(done)
-        return groups
+        return joiner.joined(), groups
 
-    def _build(self, grid: Grid) -> Group:
+    def _build(self, grid: Grid) -> tuple[np.ndarray, Group]:
         venue, clock = VENUES[self.market], grid.clock
         securities = self.securities[grid.first_column :][: len(grid.symbols)]
         table, volume_notes = check_volumes(grid.table, venue)
@@ -78,10 +89,8 @@ class GroupBuilder:
             refuse_impossible_dividends(bars, grid)
         if self.inspect:
             self.inspect(Panel(self.market, grid.interval, securities, clock, bars))
-        if len(self.rows) < len(bars):
-            bars = bars.view(np.uint8)[self.rows.start : self.rows.stop].copy().view(BAR)
         defects = describe_faults(grid, faults, misprints)
-        return Group(bars, trading_days, defects, findings, outside_sessions, volume_notes)
+        return bars, Group(trading_days, defects, findings, outside_sessions, volume_notes)
 
 
 def group_width(outline: Outline) -> int:
@@ -96,22 +105,3 @@ def days_of_closes(bars: np.ndarray, clock: np.ndarray) -> np.ndarray:
     is_priced = bars["close"] > 0
     days = clock["day"][np.array([is_priced.argmax(axis=0), -1 - is_priced[::-1].argmax(axis=0)])]
     return np.where(is_priced.any(axis=0), days, np.nan)
-
-
-def join_bars(groups: Sequence[Group]) -> np.ndarray:
-    """Return the groups' bars side by side. Their own are destroyed on the way, so that none is held twice."""
-    if len(groups) == 1:
-        return groups[0].bars
-    bars = np.empty((len(groups[0].bars), sum(group.bars.shape[1] for group in groups)), BAR)
-    length = _GROUP_CELLS // bars.shape[1] + 1
-
-    def move(start: int) -> None:
-        parts = [group.bars[start : start + length].view(np.uint8) for group in groups]
-        np.concatenate(parts, axis=1, out=bars[start : start + length].view(np.uint8))
-        for part in parts:
-            discard(part)
-
-    starts = range(0, len(bars), length)
-    for first in range(0, len(starts), _GROUPS_AT_ONCE):
-        in_threads(move, starts[first : first + _GROUPS_AT_ONCE])
-    return bars
