@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,24 +23,12 @@ class _Window(NamedTuple):
     renewal_bars: int  # estimates are renewed after this many intervals
 
 
-class _Blocks(NamedTuple):
-    """Finished blocks, oldest first."""
+class _Block(NamedTuple):
+    """A finished block."""
 
-    numbers: np.ndarray
-    sums: np.ndarray  # blocks × symbols × the fields of SUMS, as plain floats
-    price_scales: np.ndarray  # blocks × symbols
-
-    def since(self, number: int) -> "_Blocks":
-        first = self.numbers.searchsorted(number)
-        return _Blocks(self.numbers[first:], self.sums[first:], self.price_scales[first:])
-
-    def appended(self, number: int, sums: np.ndarray, price_scale: np.ndarray) -> "_Blocks":
-        block = [number], np.frombuffer(sums).reshape(1, *self.sums.shape[1:]), price_scale[None]
-        return _Blocks(*map(np.concatenate, zip(self, block, strict=True)))
-
-    def total(self) -> np.ndarray:
-        """Return a SUMS record for each symbol."""
-        return np.frombuffer(self.sums.sum(axis=0, initial=0.0), SUMS)
+    number: int
+    sums: np.ndarray  # symbols × the fields of SUMS, as plain floats
+    price_scale: np.ndarray  # of each symbol
 
 
 def estimation_start(time: float, interval: int) -> int:
@@ -70,10 +59,9 @@ class LiquidityEstimator:
         self._states["dollars"] = [quote_currency(market, symbol).dollars for symbol in self._symbols]
         stated = np.array([security.half_spread_bps for security in securities], float)
         self._states["stated_half_spread"] = stated / 10_000
-        count = len(securities)
-        self._finished = _Blocks(np.empty(0, int), np.empty((0, count, len(SUM_NAMES))), np.empty((0, count)))
+        self._finished: list[_Block] = []  # oldest first
         self._number: int | None = None  # of the current block
-        self._current = self._earlier = self._recent = self._finished.total()
+        self._current = self._earlier = self._recent = self._total([])
 
     def run(self, bars: np.ndarray, clock: np.ndarray, first: int) -> list[tuple[int, int]]:
         """Process the rows from `first` on, and return their misprints. The row before is the last of the last call."""
@@ -96,18 +84,18 @@ class LiquidityEstimator:
         other = LiquidityEstimator(self._market, self._interval, securities)
         columns = {symbol: column for column, symbol in enumerate(self._symbols)}
         old = np.array([columns.get(symbol, -1) for symbol in other._symbols], int)
+        has_same_symbols = other._symbols == self._symbols
 
-        def moved(values: np.ndarray, blank: np.ndarray | float, axis: int = 0) -> np.ndarray:
-            if other._symbols == self._symbols:
+        def moved(values: np.ndarray, blank: np.ndarray | float) -> np.ndarray:
+            if has_same_symbols:
                 return values
-            is_known = (old >= 0).reshape(-1, *[1] * (values.ndim - axis - 1))
-            return np.where(is_known, values.take(old, axis), blank)
+            is_known = (old >= 0).reshape(-1, *[1] * (values.ndim - 1))
+            return np.where(is_known, values[old], blank)
 
         stated = other._states["stated_half_spread"]
         other._states = moved(self._states, other._states).copy()
         other._states["stated_half_spread"] = stated
-        numbers, sums, price_scales = self._finished
-        other._finished = _Blocks(numbers, moved(sums, 0.0, axis=1), moved(price_scales, 1.0, axis=1))
+        other._finished = [_Block(number, moved(sums, 0), moved(scale, 1)) for number, sums, scale in self._finished]
         zeros = other._current
         other._number, other._current = self._number, moved(self._current, zeros).copy()
         other._earlier, other._recent = moved(self._earlier, zeros), moved(self._recent, zeros)
@@ -117,13 +105,23 @@ class LiquidityEstimator:
         window, states = _window(self._interval), self._states
         blocks = self._finished
         if self._number is not None:
-            blocks = blocks.appended(self._number, self._current, states["price_scale"])
-        self._finished = blocks = blocks.since(number - window.spread_blocks)
+            sums = np.frombuffer(self._current).reshape(len(states), len(SUM_NAMES))
+            blocks = [*blocks, _Block(self._number, sums, states["price_scale"].copy())]
+        self._finished = blocks = [block for block in blocks if block.number >= number - window.spread_blocks]
+        recent = [block for block in blocks if block.number >= number - window.recent_blocks]
         self._number = number
-        self._earlier = blocks.total()
-        self._recent = blocks.since(number - window.recent_blocks).total()
-        self._current = np.zeros(len(states), SUMS)
-        states["earlier_price_scale"] = blocks.price_scales.max(axis=0, initial=1.0)
+        self._earlier = self._total(blocks)
+        self._recent = self._earlier if len(recent) == len(blocks) else self._total(recent)
+        self._current = self._total([])
+        scales = (block.price_scale for block in blocks)
+        states["earlier_price_scale"] = reduce(np.maximum, scales, 1.0)
+
+    def _total(self, blocks: list[_Block]) -> np.ndarray:
+        """Return a SUMS record for each symbol."""
+        total = np.zeros((len(self._states), len(SUM_NAMES)))
+        for block in blocks:
+            total += block.sums
+        return np.frombuffer(total, SUMS)
 
 
 def _window(interval: int) -> _Window:
