@@ -290,8 +290,10 @@ def _distinct_times(times: pd.Series, is_usable: np.ndarray) -> pd.DataFrame:
     codes, values = distinct(times)
     if len(values) > len(times):  # none repeats, since the values end with a blank
         return times.to_frame().assign(is_usable=is_usable)
-    is_first = ~pd.Series(2 * codes.astype(np.int64) + is_usable).duplicated().to_numpy()
-    return times.loc[is_first].to_frame().assign(is_usable=is_usable[is_first])
+    firsts = np.full(2 * len(values), len(times))
+    np.minimum.at(firsts, 2 * codes.astype(np.int64) + is_usable, np.arange(len(times)))
+    rows = np.sort(firsts[firsts < len(times)])
+    return times.iloc[rows].to_frame().assign(is_usable=is_usable[rows])
 
 
 def _unreadable(table: RawTable, name: str, values: ArrayLike) -> tuple[pd.Index, int]:

@@ -1,6 +1,7 @@
 """Reading the wanted columns of a Parquet or Feather file, a batch of rows at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -76,11 +77,12 @@ def _parquet_batches(
     file: pq.ParquetFile, headings: list[str], keys: list[str], needed: np.ndarray | None
 ) -> Iterator[pa.RecordBatch]:
     """Yield the rows in batches. After the last `needed` row of a row group, all columns but the `keys` are null."""
-    types = {heading: file.schema_arrow.field(heading).type for heading in headings}
+    schema = file.schema_arrow
+    nulls = cache(lambda name: pa.nulls(PIECE_ROWS, schema.field(name).type))
 
     def batches(groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:
         for batch in file.iter_batches(PIECE_ROWS, groups, columns, use_threads=thread_count() > 1):
-            arrays = [batch[name] if name in columns else pa.nulls(len(batch), types[name]) for name in headings]
+            arrays = [batch[name] if name in columns else nulls(name)[: len(batch)] for name in headings]
             yield pa.RecordBatch.from_arrays(arrays, headings)
 
     for groups, rows in _row_groups(file.metadata):

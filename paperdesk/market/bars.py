@@ -87,7 +87,10 @@ def local_times(utc: ArrayLike, zone: str) -> pd.DatetimeIndex:
 
 def sorted_distinct(times: np.ndarray) -> np.ndarray:
     """Return the distinct times in order. One symbol's are so already, which is quicker to see than to bring about."""
-    return times if (times[1:] > times[:-1]).all() else np.sort(pd.unique(times))
+    if (times[1:] > times[:-1]).all():
+        return times
+    in_order = np.sort(times, kind="stable")  # which merges the runs of several symbols' times
+    return in_order[run_starts(in_order.view("i8"))]
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:

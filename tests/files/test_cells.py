@@ -44,3 +44,14 @@ def test_distinct_values_of_a_long_sorted_column(order, repeats_last):
 def test_any_kind_of_space_is_trimmed(space):
     text = pa.chunked_array([["1.5"], [], [""], [f"{space}2{space}"]], pa.large_string())
     assert trimmed(text).to_pylist() == ["1.5", "", "2"]
+
+
+@pytest.mark.parametrize("runs", [1, 3, 40])
+def test_distinct_times_are_numbered_in_the_order_in_which_they_first_appear(runs):
+    random = np.random.default_rng(runs)
+    seconds = np.concatenate([np.sort(random.integers(0, 60, 30)) for _ in range(runs)])
+    times = pd.Series(pd.to_datetime(seconds, unit="s", utc=True)).convert_dtypes(dtype_backend="pyarrow")
+    codes, values = distinct(times)
+    expected_codes, expected_values = pd.factorize(times)
+    assert codes.tolist() == expected_codes.tolist()
+    assert values.tolist() == [*expected_values, pd.NA]

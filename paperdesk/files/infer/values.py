@@ -27,6 +27,7 @@ RATIO = r"(?i)^(?P<new>[\d.,]+)[ -]*(?::|/|for)[ -]*(?P<old>[\d.,]+)$"
 TEXT = pd.StringDtype(na_value=np.nan)
 _EXACT_DIGITS = 15  # a float64 holds every whole number of this length
 _FIRST_VALUES = 1_000  # these show at once that most unsorted columns are so
+_FEW_RUNS = 16
 POWERS = {"%": "e-2", "K": "e3", "k": "e3", "M": "e6", "B": "e9", "万": "e4", "亿": "e8"}
 
 
@@ -78,10 +79,33 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     if _is_strictly_sorted(stored):  # as one symbol's times are, which would take longer to hash than to parse
         values = pa.chunked_array([*stored.chunks, pa.nulls(1, stored.type)])
         return np.arange(len(stored), dtype=np.int32), pd.Series(ArrowExtensionArray(values))
+    if is_timestamp(stored.type) and not stored.null_count and (merged := _merge_runs(stored.to_numpy().view("i8"))):
+        codes, is_first = merged
+        values = pa.chunked_array([*stored.filter(is_first).chunks, pa.nulls(1, stored.type)])
+        return codes, pd.Series(ArrowExtensionArray(values))
     encoded = stored.dictionary_encode(null_encoding="encode").combine_chunks()
     values = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
     codes = encoded.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
     return codes, pd.Series(ArrowExtensionArray(values))
+
+
+def _merge_runs(times: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return each time's position among the distinct ones, and a mask of the rows on which those first appear.
+
+    Return None unless the times rise in a few runs, as a few symbols' do. Only then is sorting quicker than hashing.
+    """
+    if np.count_nonzero(times[1:] < times[:-1]) >= _FEW_RUNS:
+        return None
+    order = times.argsort(kind="stable")
+    in_order = times[order]
+    starts = np.flatnonzero(np.append(True, in_order[1:] != in_order[:-1]))
+    firsts = order[starts]
+    is_first = np.zeros(len(times), bool)
+    is_first[firsts] = True
+    positions = is_first.cumsum(dtype=np.int32) - 1
+    codes = np.empty(len(times), np.int32)
+    codes[order] = positions[firsts].repeat(np.diff(starts, append=len(times)))
+    return codes, is_first
 
 
 def _is_strictly_sorted(values: pa.ChunkedArray) -> bool:
