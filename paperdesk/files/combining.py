@@ -67,9 +67,11 @@ def concatenate_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
     The list is emptied and the columns are joined in turn, so that only one of them is ever held twice.
     """
-    if len(frames) == 1:
-        return frames.pop().reset_index(drop=True)
     is_large = sum(map(len, frames)) > _MANY_ROWS
+    if len(frames) == 1:
+        if is_large:
+            release_memory()  # what reading it took
+        return frames.pop().reset_index(drop=True)
     names = dict.fromkeys(name for frame in frames for name in frame.columns)
     parts = {name: [_column_of(frame, name) for frame in frames] for name in names}
     frames.clear()

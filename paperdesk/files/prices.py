@@ -34,7 +34,7 @@ from .price_checks import (
 from .price_file import BARS as BARS
 from .price_file import PriceFile, joined
 from .price_rows import AUXILIARY_COLUMNS, PRICE_FILE, Layout, RowReader
-from .raw_reader import RawReader
+from .raw_reader import RawReader, faults_of
 from .raw_table import NeedsWholeFile, RawTable
 from .scratch import FrameList
 from .suffixes import PARQUET_SUFFIXES
@@ -69,6 +69,9 @@ class PriceReader:
         """Yield the file in pieces, up to `size` bytes if it is text. With `on_disk`, few are in memory at once."""
         # Only all the rows together show which of a repeated hour a row is in, or which columns hold numbers.
         is_whole = bool(self._hints.zone) or self._fields == ALL_FIELDS
+        if not (is_whole or on_disk or self._chosen):
+            with faults_of(self._path):
+                is_whole = self._path.stat().st_size > 0 and raw_arrow.is_small_parquet(self._path)
         try:
             pieces, times = self._read(on_disk, size, is_whole)
         except NeedsWholeFile:

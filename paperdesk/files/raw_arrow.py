@@ -18,6 +18,7 @@ from .raw_table import OTHER, RawTable, Request
 from .suffixes import PARQUET_SUFFIXES
 
 PIECE_ROWS = 250_000
+_MAX_WHOLE_ROWS = 2_000_000  # up to here, reading in pieces takes longer and saves little if all rows are kept
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _BUFFER_BYTES = 1 << 20  # without a buffer, a column's whole row group is read at once
 _KEYS = "symbol", "date", "time", "split"  # with the unrecognised columns, these show what a row is
@@ -52,6 +53,11 @@ def arrow_pieces(request: Request, is_whole: bool, needed: np.ndarray | None = N
         columns = {name: pd.arrays.ArrowExtensionArray(table[heading]) for name, heading in headings.items()}
         frame = pd.DataFrame(columns, index=pd.RangeIndex(rows + 1, (rows := rows + len(table)) + 1), copy=False)
         yield RawTable(path, frame, header, None, hints, labels, extras)
+
+
+def is_small_parquet(path: Path) -> bool:
+    """Return whether a file is Parquet with so few rows that a caller who keeps them in memory should read it whole."""
+    return path.suffix.lower() in PARQUET_SUFFIXES and pq.read_metadata(path).num_rows <= _MAX_WHOLE_ROWS
 
 
 def _parquet_tables(

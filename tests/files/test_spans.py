@@ -38,6 +38,7 @@ def small_pieces(monkeypatch):
     """Makes a file of a few hundred rows as a large one is: read in pieces, and followed as it grows."""
     monkeypatch.setattr(raw_text, "PIECE_BYTES", 3_000)
     monkeypatch.setattr(raw_arrow, "PIECE_ROWS", 70)
+    monkeypatch.setattr(raw_arrow, "_MAX_WHOLE_ROWS", 0)
     monkeypatch.setattr(price_cache, "MIN_FOLLOWED_BYTES", 0)
     monkeypatch.setattr(changes, "_BLOCK_BYTES", 100)
     monkeypatch.setattr(bar_index, "_MIN_WASTE", 0)

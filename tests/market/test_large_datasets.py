@@ -21,7 +21,7 @@ def as_if_large():
     with (
         patch("paperdesk.market.span.MAX_WHOLE_CELLS", 0),
         patch.multiple("paperdesk.market.groups", _GROUP_CELLS=2_000, _MIN_GROUP_SYMBOLS=2),
-        patch("paperdesk.files.raw_arrow.PIECE_ROWS", 2_000),
+        patch.multiple("paperdesk.files.raw_arrow", PIECE_ROWS=2_000, _MAX_WHOLE_ROWS=0),
     ):
         yield
 
