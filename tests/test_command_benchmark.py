@@ -13,7 +13,7 @@ from benchmarks.commands.parts import PARTS
 from paperdesk import api
 from paperdesk.cli.main import app
 
-TIMED = [f"{command} " for part in PARTS.values() for command in (*part.commands, *part.small_only)]
+TIMED = [f"{command} " for part in PARTS.values() for command in (*part.commands, *part.small_only, *part.large_only)]
 
 
 def commands_of(group, prefix: str = "") -> Iterator[str]:

@@ -31,7 +31,7 @@ def run_part(name: str, size: str) -> bool:
     """Run a part in the current folder, and return whether all of it worked."""
     part = PARTS[name]
     trainings = [TRAININGS[model] for model in part.models if not Path("models", model).exists()]
-    commands = [*trainings, *part.commands, *(part.small_only if size == "small" else ())]
+    commands = [*trainings, *part.commands, *(part.small_only if size == "small" else part.large_only)]
     if commands or name == "api":
         print(f"{size} {name}", flush=True)
     worked = [measure(command, size) for command in commands]

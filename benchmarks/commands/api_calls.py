@@ -1,8 +1,8 @@
 """Times each function of `paperdesk.api` in one process, as a notebook calls them. The memory is the peak so far."""
 
+import os
 import resource
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,15 @@ def line(name: str, seconds: float, peak: float) -> str:
     return f"{seconds:7.2f} s of CPU {peak:6,.0f} MB  {name}"
 
 
+def cpu_seconds() -> float:
+    """Return the CPU time of this process and of its ended children, such as a rehearsal's daemon."""
+    return sum(os.times()[:4])
+
+
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    began = time.process_time()
+    began = cpu_seconds()
     result = function(*arguments, **options)
-    seconds = time.process_time() - began
+    seconds = cpu_seconds() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     shown = ", ".join(repr(each) if isinstance(each, str) else type(each).__name__ for each in arguments)
     print(line(f"{function.__qualname__}({shown})", seconds, peak), flush=True)

@@ -10,11 +10,11 @@ TRAININGS = {
     "book": "train pairs {daily} --to {tested} --set rounds=2 --out models/book",
     "istg": "train istg {daily} --to {tested} --set rounds=2 --out models/istg",
     "istg-2": "train istg {daily} --to {tested} --set rounds=1 --seed 9 --seeds 1 --out models/istg-2",
-    "factors": "train factors {daily} --to {tested} --set steps=3000 --out models/factors",
+    "factors": "train factors {daily} --to {tested} --set steps=1000 --set passes=0.2 --out models/factors",
     "sarl": "train sarl {tenth} --to {tested} --set steps=100 --set classifier_steps=20 --out models/sarl",
     "minute": "train minute {minutes} --to {minutes_tested} --set rounds=2 --out models/minute",
 }
-RULES = ("hold", "ev_hold", "random", "sma-cross", "momentum", "crp", "olmar", "wmamr", "ggr")
+RULES = ("hold", "ev_hold", "random", "sma-cross", "crp", "olmar", "wmamr", "ggr")
 FORMULA = "Corr(close,Log(volume),20)"
 BRIEFLY = "--folds 2 --seeds 2"
 
@@ -24,6 +24,7 @@ class Part(NamedTuple):
 
     commands: tuple[str, ...]
     small_only: tuple[str, ...] = ()  # these follow, and either read no data or would take minutes on the large
+    large_only: tuple[str, ...] = ()  # these follow, and would measure only start-up on the small
     models: tuple[str, ...] = ()  # the keys of `TRAININGS` that are trained first, unless an earlier part did
 
 
@@ -42,8 +43,7 @@ PARTS = {
     ),
     "rules": Part(
         (
-            *(f"replay {agent} {{daily}}" for agent in RULES),
-            "replay momentum {daily} --out result",
+            "replay momentum {daily}",
             "replay sma-cross {daily} --each",
             "replay scripted {daily} --from {tested} --set file=script.csv",
             "evaluate momentum {daily}",
@@ -51,6 +51,7 @@ PARTS = {
             "check momentum {daily}",
         ),
         small_only=("trials list", "trials forget --agent momentum"),
+        large_only=(*(f"replay {agent} {{daily}}" for agent in RULES), "replay momentum {daily} --out result"),
     ),
     "scores": Part(
         (
