@@ -73,15 +73,20 @@ class Scripted(Agent):
         table["time"] = seconds_of(table["time"])
         self._labels, self._lines = table["time"].to_numpy(), table.index
         self._steps: dict[int, _Step] = defaultdict(lambda: _Step({}, defaultdict(list), []))
-        for line, label, typed, quantity, weight, *values in table.itertuples():
-            place = f"{self.params.file} line {line}"
-            symbol = canonical_symbol(typed, market)
-            symbol = next((holder for start, holder in holders.get(symbol, ()) if start <= label), symbol)
-            if symbol not in symbols:
+        spellings = {typed: canonical_symbol(typed, market) for typed in table["symbol"].unique()}
+        known, file = set(symbols), str(self.params.file)
+        used_terms = [term for term in TERMS if table[term].notna().any()]
+        columns = (table[name].tolist() for name in ("time", "symbol", "quantity", "weight", *used_terms))
+        for line, label, typed, quantity, weight, *values in zip(table.index, *columns, strict=True):
+            place = f"{file} line {line}"
+            symbol = spellings[typed]
+            if symbol in holders:
+                symbol = next((holder for start, holder in holders[symbol] if start <= label), symbol)
+            if symbol not in known:
                 raise InputError(f"{place}: the data has no symbol {typed!r}. {suggest(typed, symbols)}")
             terms = {
                 term: value
-                for term, value in zip(TERMS, values, strict=True)
+                for term, value in zip(used_terms, values, strict=True)
                 if isinstance(value, str) or not math.isnan(value)
             }
             self._steps[label].add(place, symbol, quantity, weight, terms)
