@@ -8,9 +8,9 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt
-from scipy.signal import lfilter
 
 from paperdesk import InputError
+from paperdesk.compiling import cached_njit
 from paperdesk.feed import Feed, Want
 from paperdesk.files.dataset import Dataset
 from paperdesk.market.bars import clock_of, seconds_of
@@ -152,7 +152,18 @@ class SimulatedFeed(Feed):
 
 
 def _decaying_sum(shocks: np.ndarray, half_life: float) -> np.ndarray:
-    return np.asarray(lfilter([1], [1, -(0.5 ** (1 / half_life))], shocks))
+    """Return the running sum along the last axis, in which each shock fades with this half-life."""
+    sums = np.array(shocks, float, order="C")
+    _accumulate(np.atleast_2d(sums), 0.5 ** (1 / half_life))
+    return sums
+
+
+@cached_njit()
+def _accumulate(rows: np.ndarray, decay: float) -> None:
+    # scipy's `lfilter` does the same, but importing it takes longer than most fetches.
+    for row in range(rows.shape[0]):
+        for step in range(1, rows.shape[1]):
+            rows[row, step] += decay * rows[row, step - 1]
 
 
 def _choices(**lists: str) -> dict[str, list[str]]:
