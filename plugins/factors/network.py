@@ -20,6 +20,7 @@ _MIN_STEPS = 500  # which are taken even after the deadline, since fewer leave t
 _LEARNING_RATE = 0.002
 _AMPLE_EXAMPLES, _MAX_EXTRA_SHRINKAGE = 1_200_000, 2.5  # fewer examples are regularised more, in proportion
 _WARM_UP_SHARE = 0.1  # of the steps, over which the learning rate rises
+_relu = partial(np.maximum, 0)
 
 
 def _forward(layers: Sequence[Any], inputs: Any, relu: Callable[[Any], Any]) -> Any:
@@ -85,12 +86,16 @@ class Network:
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         filled = inputs.astype(float)
         filled[np.isnan(inputs)] = 0
-        return _forward(self._layers, filled.T, partial(np.maximum, 0))
+        return _forward(self._layers, filled.T, _relu)
 
     def contributions(self, inputs: np.ndarray) -> np.ndarray:
         """Return formulas × stocks of how much lower each score would be if that one formula were average."""
-        inputs, scores = np.nan_to_num(inputs), self.predict(inputs)
-        return np.array([scores - self.predict(inputs * others[:, None]) for others in 1 - np.eye(len(inputs))])
+        first, *later = self._layers
+        inputs, scores = np.nan_to_num(inputs).astype(float), self.predict(inputs)
+        # The first layer is a sum over the formulas, so one's term is taken out, and the rest is not computed again.
+        sums = inputs.T @ first[:-1] + first[-1]
+        without = (sums - np.outer(values, weights) for values, weights in zip(inputs, first[:-1], strict=True))
+        return np.array([scores - _forward(later, _relu(each), _relu) for each in without])
 
 
 def _learning_rate(progress: float) -> float:
