@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from paperdesk.market.panel import Panel, Security, join_panels
+from paperdesk.market.panel import Panel, Security, copy_records, join_panels
 from paperdesk.step import bars_kept
 
 from ...storage.books import held_symbols
@@ -34,7 +34,7 @@ class SessionSymbols:
         if self._scores:
             panel = self._scores.table.added_to(panel)
         if self._untraded_columns:
-            panel = replace(panel, bars=panel.bars.copy())
+            panel = replace(panel, bars=copy_records(panel.bars))
             panel.bars["member"][:, self._untraded_columns] = False
         return panel
 

@@ -16,7 +16,7 @@ from paperdesk.files.dataset import Dataset
 from paperdesk.formulas.names import is_built_in
 from paperdesk.market.bars import derive_fields
 from paperdesk.market.build import build_panel
-from paperdesk.market.panel import Panel
+from paperdesk.market.panel import Panel, copy_records
 from paperdesk.market.scores import SCORE_FIELD, SCORE_TIME, ScoreFile, with_scores
 from paperdesk.market.times import DAY, MINUTE, day_number, interval_name
 from paperdesk.market.venues import VENUES, Market
@@ -150,7 +150,7 @@ def with_other_future(panel: Panel, row: int) -> Panel:
     generator = np.random.default_rng(row)
     later = slice(row + 1, None)
     today = int(panel.clock["day"][row])
-    bars = panel.bars.copy()
+    bars = copy_records(panel.bars)
     adjusted = panel.adjusted()
     future = bars[later]
     mirror = np.nan_to_num((adjusted[row] / adjusted[later]) ** 2, nan=2.0)

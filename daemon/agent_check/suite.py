@@ -1,5 +1,6 @@
 """The checks of `paperdesk check`. Each runs the agent in another way, and compares that with a plain replay."""
 
+import gc
 import random
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -187,6 +188,7 @@ class CheckSuite:
         return sorted(cuts)
 
     def _leak_at(self, cut: int) -> Difference | None:
+        gc.collect(1)  # the last cut's trader refers to itself, and holds a copy of all the bars
         past = range(self.rows.start, cut + 1)
         outputs = self.agent.whole_span(with_other_future(self.panel, cut), self.rows)
         return first_difference(past, self.outputs, islice(outputs, len(past)))

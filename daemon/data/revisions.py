@@ -10,7 +10,7 @@ import numpy as np
 from paperdesk.errors import join_names
 from paperdesk.fetching.screening import MIN_INFERRED_SPLIT, rescaling_ratio
 from paperdesk.market.bars import Record
-from paperdesk.market.panel import Panel
+from paperdesk.market.panel import Panel, copy_records
 
 from ...storage.inputs import bars_since_last_closes
 from ...storage.ledger import RawConnection
@@ -47,7 +47,7 @@ class Revisions:
         """
         if not (self.rescaled or self.missed or self.vanished):
             return bars
-        records = bars.bars.copy()
+        records = copy_records(bars.bars)
         for symbol, ratio in self.rescaled.items():
             _prepend_action(records[0, bars.columns[symbol]], CombinedAction(ratio, 0.0))
             records["implied"][0, bars.columns[symbol]] = True

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 import numpy as np
 
 from paperdesk.market.bars import BAR, BAR_FIELDS, blank_bars
-from paperdesk.market.panel import Panel
+from paperdesk.market.panel import Panel, copy_records
 from paperdesk.memory import discard
 
 MIN_SHARED_CELLS = 16_000  # a smaller window is quicker to copy than to compare
@@ -150,7 +150,7 @@ class SharedWindow:
         self._keep(max(len(self._rest) - self.kept, 0), len(self._rest))
         self._join_a_peer()
         last = self._panel(self._buffer.bars(self.start, self.stop))[-1:]
-        last = replace(last, bars=last.bars.copy())
+        last = replace(last, bars=copy_records(last.bars))
         last.bars["factor"] = self._factors[-1:]
         bars = last.extended(later).bars[len(last) :]
         bars[~(bars["mark"] > 0)] = _UNRECORDED  # as a window that was read from the ledger has them

@@ -245,6 +245,11 @@ def _joined_series(parts: Sequence[Panel], name: str) -> np.ndarray:
     return np.concatenate([part.series[name] if name in part.series else np.full(len(part), np.nan) for part in parts])
 
 
+def copy_records(records: np.ndarray) -> np.ndarray:
+    """Return a copy of a structured array. It is made as raw bytes, since numpy would copy one field at a time."""
+    return _raw(records).copy().view(records.dtype)
+
+
 def _raw(records: np.ndarray) -> np.ndarray:
     """Return a view of a structured array without its fields, since numpy would copy them one at a time."""
     return records.view(f"V{records.itemsize}")
