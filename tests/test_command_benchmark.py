@@ -6,12 +6,12 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+from paperdesk.cli.main import app
 from typer.main import get_command
 
 from benchmarks.commands import api_calls
 from benchmarks.commands.parts import PARTS
 from paperdesk import api
-from paperdesk.cli.main import app
 
 TIMED = [f"{command} " for part in PARTS.values() for command in (*part.commands, *part.small_only, *part.large_only)]
 

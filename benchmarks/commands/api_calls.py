@@ -87,8 +87,9 @@ def call_desk() -> None:
     timed(desk.restore, "api/desk.tar.gz")
     timed(desk.add_model, "istg", "models/istg-2")
     timed(desk.promote, "istg", "models/istg-2", force=True)
-    for method in (desk.rollback, desk.retrain, desk.pause, desk.flatten, desk.resume, desk.reset, desk.archive):
+    for method in (desk.rollback, desk.retrain, desk.pause, desk.flatten, desk.resume, desk.reset):
         timed(method, "istg")
+    timed(desk.archive, "momentum")
 
 
 if __name__ == "__main__":

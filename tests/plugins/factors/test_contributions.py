@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from paperdesk.plugins.factors.network import Network
 
 
