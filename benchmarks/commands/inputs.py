@@ -1,5 +1,6 @@
 """The made-up files that the commands read, in two sizes."""
 
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,8 +72,8 @@ def write_inputs(size: Size) -> None:
 
 
 def _write_dataset(name: str, interval: int, span: Span) -> pd.DataFrame:
-    days = (day_number(pd.Timestamp(day).date()) for day in (span.first, LAST))
-    times = pd.to_datetime(calendar_of("us").labels(*days, interval), unit="s")
+    first, last = (day_number(date.fromisoformat(day)) for day in (span.first, LAST))
+    times = pd.to_datetime(calendar_of("us").labels(first, last, interval), unit="s")
     bars = random_walks(times, span.symbols, 0.015 if interval == DAY else 0.001)
     bars["volume"] = 1e6 + bars.index % 97 * 1e4
     Path(name).mkdir()

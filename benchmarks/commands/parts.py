@@ -7,7 +7,8 @@ from .inputs import LAST, Size
 # The same short training at both sizes, so that what grows is the work on the data.
 TRAININGS = {
     "pair": "train pairs {two} --to {tested} --set rounds=2 --out models/pair",
-    "book": "train pairs {daily} --to {tested} --set rounds=2 --out models/book",
+    # The walks are independent, so a book that asked for correlated returns would stay empty.
+    "book": "train pairs {daily} --to {tested} --set rounds=2 --set min_return_correlation=-1 --out models/book",
     "istg": "train istg {daily} --to {tested} --set rounds=2 --out models/istg",
     "istg-2": "train istg {daily} --to {tested} --set rounds=1 --seed 9 --seeds 1 --out models/istg-2",
     "factors": "train factors {daily} --to {tested} --set steps=1000 --set passes=0.2 --out models/factors",

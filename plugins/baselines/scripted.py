@@ -75,7 +75,7 @@ class Scripted(Agent):
         self._steps: dict[int, _Step] = defaultdict(lambda: _Step({}, defaultdict(list), []))
         spellings = {typed: canonical_symbol(typed, market) for typed in table["symbol"].unique()}
         known, file = set(symbols), str(self.params.file)
-        used_terms = [term for term in TERMS if table[term].notna().any()]
+        used_terms = [term for term in TERMS if table[term].notna().to_numpy().any()]
         columns = (table[name].tolist() for name in ("time", "symbol", "quantity", "weight", *used_terms))
         for line, label, typed, quantity, weight, *values in zip(table.index, *columns, strict=True):
             place = f"{file} line {line}"
