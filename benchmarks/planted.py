@@ -46,7 +46,7 @@ def measure(name: str, shape: str, days: int, symbols: int, lasts: int, strength
         planted(shape, FIRST_SEED + n, 20 if intraday else 800, symbols, lasts, strength, intraday) for n in range(1, 7)
     ]
 
-    began, params = time.monotonic(), kind.Params()
+    began, params = time.monotonic(), kind.training_params(kind.Params(), seen.symbols)
     model = kind.train(params, Training(name, seen, 0, seeds=range(DEFAULT_SEEDS), deadline=began + BUDGET))
     took = f"trained in {time.monotonic() - began:.0f} s"
     gains = np.array([log_return(kind(params, model), panel) for panel in unseen])

@@ -67,6 +67,10 @@ class Istg(LearningAgent):
         return PortfolioBuilder(params).optional_fields
 
     @classmethod
+    def training_params(cls, params: IstgParams, symbols: tuple[str, ...]) -> IstgParams:
+        return params.for_training(len(symbols))
+
+    @classmethod
     def label_bars(cls, params: IstgParams) -> int:
         return params.horizon
 

@@ -17,6 +17,10 @@ Width = Annotated[int, Field(ge=1, le=1_024)]
 _TRADING_KEYS = (*PORTFOLIO_KEYS, "breadth", "picky", "max_rise", "skip_st", "stop_loss", "take_profit", "cool_off")
 _OPTIMIZED_ONLY = ("max_turnover", "max_active_weight", "industry_limit", "size_limit", "half_life")
 
+# Few stocks give too little data for more features, and too few choices for a tight limit on turnover.
+_MIN_WIDE_UNIVERSE = 100
+_NARROW_UNIVERSE = {"anomalies": False, "max_turnover": 120.0}
+
 # The paper's base variant, under the paper's name for it.
 _EV_TQ = {
     "account": True, "labels": True, "macro": True, "context": False, "anomalies": False, "scaling": "range",
@@ -41,7 +45,7 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
     labels: bool = False  # the network sees the stock's number, and the month
     macro: bool = False  # the network sees the macro series
     context: bool = True  # returns, volatility and volume over more spans than the paper's
-    anomalies: bool = True  # measures of reversal, volatility, lottery-like moves and illiquidity
+    anomalies: bool = True  # measures of reversal, volatility, lottery-like moves and illiquidity; off for few stocks
     scaling: Scaling = "standard"  # of the features: to 0-1 (range), or to z-scores (standard)
     frames: int = Field(1, ge=1, le=16)  # overlapping frames of days that the network sees
     days: int = Field(1, ge=1, le=100)  # days in a frame
@@ -122,6 +126,13 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
     def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
         return {"portfolio": "equal", "rebalance": "daily", "anomalies": False} | super().migrated(stored)
 
+    def for_training(self, symbols: int) -> Self:
+        """Return the parameters with the defaults that suit a universe of so many symbols."""
+        if symbols >= _MIN_WIDE_UNIVERSE:
+            return self
+        unset = {key: value for key, value in _NARROW_UNIVERSE.items() if key not in self.model_fields_set}
+        return self.model_copy(update=unset)
+
     @property
     def is_optimized(self) -> bool:
         return self.portfolio == "optimized"
@@ -140,6 +151,7 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
         if self.dueling and self.head == "holding":
             raise ValueError("the holding head has no dueling form. Set head=plain, or leave out dueling.")
         for key in () if self.is_optimized else _OPTIMIZED_ONLY:
-            if getattr(self, key) != type(self).model_fields[key].default:
+            default = type(self).model_fields[key].default
+            if getattr(self, key) not in (default, _NARROW_UNIVERSE.get(key, default)):
                 raise ValueError(f"{key} does not apply to portfolio=equal. Set portfolio=optimized, or leave it out.")
         return self

@@ -93,6 +93,20 @@ def test_the_anomalies_equal_those_of_pandas_from_the_sixtieth_day_on():
     assert features[59:].notna().all(axis=None)
 
 
+def test_a_narrow_universe_has_its_own_defaults_which_yield_to_the_users():
+    def chosen(symbols, **given):
+        params = IstgParams(**given).for_training(symbols)
+        return params.anomalies, params.max_turnover
+
+    assert [chosen(100), chosen(99), chosen(99, anomalies=True, max_turnover=30)] == [
+        (True, 30),
+        (False, 120),
+        (True, 30),
+    ]
+    stored = IstgParams().for_training(99).model_dump()
+    assert not IstgParams(**stored | {"portfolio": "equal"}).is_optimized
+
+
 def test_real_features_have_the_same_bits_from_any_trailing_window(real_data):
     symbols = pd.read_parquet(real_data / "cn-2006-2020/bars.parquet", columns=["symbol"])["symbol"].unique()[:12]
     panel = load_panel(real_data / "cn-2006-2020", "cn", list(symbols), series=SERIES)
