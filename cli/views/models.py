@@ -5,6 +5,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from paperdesk.reporting.text import p_value_text
+
 from ..output import coloured_return, plain, pluralised, table
 
 _ABOUT_EDGE = (
@@ -53,7 +55,7 @@ def render_comparison(report: dict[str, Any]) -> RenderableType:
         verdict = "Beyond the market, they earned the same."
     else:
         luck = "more than luck would give" if report["verdict"] == "differs" else "which may be luck"
-        verdict = f"Beyond the market, {report['ahead']} is ahead, {luck} (p = {report['p_value']:.3f})."
+        verdict = f"Beyond the market, {report['ahead']} is ahead, {luck} ({p_value_text(report['p_value'])})."
     return Group(
         plain(f"{report['first']} to {report['last']}, on which neither was trained; after costs", "bold"),
         table([report["kind"][:-1].title()], ["Return", "Market", "Beyond it", "Drawdown", "Fills"], rows),

@@ -9,6 +9,7 @@ from ..errors import join_names
 from ..metrics.edge import Edge
 from ..metrics.returns import is_ruin, sharpe_of
 from ..metrics.significance import TrialBootstrap, deflated_sharpe, p_value_of
+from ..reporting.text import p_value_text
 from .trial_log import Rival
 
 LEVEL = 0.05  # a p-value below this gives the verdict "skill"
@@ -50,16 +51,16 @@ class SignificanceTests:
     def describe(self, rivals: Sequence[Rival]) -> list[str]:
         """Return sentences that give the p-value alone and corrected, and the trials that it was corrected for."""
         others = (
-            f"SPA gives p = {self.spa:.3f} and the Reality Check p = {self.reality_check:.3f}; "
+            f"SPA gives {p_value_text(self.spa)} and the Reality Check {p_value_text(self.reality_check)}; "
             f"the deflated Sharpe ratio is {self.deflated_sharpe:.1%}."
         )
         if not rivals:
-            return [f"No other trial counts, so p = {self.p_value:.3f} needs no correction. {others}"]
+            return [f"No other trial counts, so {p_value_text(self.p_value)} needs no correction. {others}"]
         groups = Counter((rival.trial.facts.agent.rpartition(":")[2], rival.reason) for rival in rivals)
         named = join_names((f"{count:,} of {agent} {reason}" for (agent, reason), count in groups.most_common()), 6)
-        corrected = f"Corrected for {self.trials:,} trials, p = {self.p_value:.3f}."
+        corrected = f"Corrected for {self.trials:,} trials, {p_value_text(self.p_value)}."
         return [
-            f"Alone, p = {self.p_value_alone:.3f}. {corrected} {others}",
+            f"Alone, {p_value_text(self.p_value_alone)}. {corrected} {others}",
             f"The other trials that count: {named}. `paperdesk trials list` shows them.",
         ]
 

@@ -19,6 +19,7 @@ from ..metrics.factor_returns import HOLD, AddSizes, FactorReturns, factor_retur
 from ..metrics.returns import daily_returns, drawdown_of, is_ruin, period_returns, total_of
 from ..metrics.significance import p_value_of
 from ..replay import replay
+from ..reporting.text import p_value_text
 
 MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"
@@ -198,10 +199,12 @@ class PairedComparison:
         p_value = max(p_value_of(self.challenger.edge), p_value_of_lead(self.challenger, self.champion))
         figures["p_value"] = p_value
         if p_value <= level:
-            return PromotionDecision(PASSED, f"{self.lead()} (p = {p_value:.3f}).", figures)
+            return PromotionDecision(PASSED, f"{self.lead()} ({p_value_text(p_value)}).", figures)
         if evidence and evidence.p_value <= level:
             pooled = f"the challengers' lead over all {evidence.periods:,} tested periods is more than luck"
-            return PromotionDecision(PASSED, f"{self.lead()}, and {pooled} (p = {evidence.p_value:.3f}).", figures)
+            return PromotionDecision(
+                PASSED, f"{self.lead()}, and {pooled} ({p_value_text(evidence.p_value)}).", figures
+            )
         return PromotionDecision(REJECTED, f"{self.lead()}, which may be luck (p = {p_value:.2f}).", figures)
 
 

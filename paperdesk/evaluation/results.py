@@ -26,6 +26,7 @@ from ..metrics.performance import COMPACT_METRICS, METRICS
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
 from ..metrics.significance import sharpe_interval
 from ..metrics.smoothness import Smoothness, describe_smoothness, too_smooth
+from ..reporting.text import p_value_text
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols
 from .benchmarks import BenchmarkResult, index_result
@@ -96,7 +97,7 @@ class Evaluation(Displayed):
             return []
         p_values = self.tests.stressed_p_values.items()
         failed = [(name, p_value) for name, p_value in p_values if name != DELAYED and p_value >= LEVEL]
-        clauses = [f"it may be luck {name} (p = {p_value:.3f})" for name, p_value in failed]
+        clauses = [f"it may be luck {name} ({p_value_text(p_value)})" for name, p_value in failed]
         return clauses + ([f"the edge is gone {DELAYED}"] if self.table.loc[DELAYED, "edge"] <= 0 else [])
 
     @cached_property
@@ -205,12 +206,12 @@ class Evaluation(Displayed):
             needed = f"At this rate a verdict needs about {self.days_needed:,} more sessions."
             return f"Too little data: {gain}, but {describe_smoothness(self.smoothness)}. {needed}"
         if self.verdict == "no evidence":
-            return f"No evidence of skill: {gain}, but {luck} may do as well (p = {tests.p_value:.3f})."
+            return f"No evidence of skill: {gain}, but {luck} may do as well ({p_value_text(tests.p_value)})."
         if self.hindsight:
             fix = f"Add {self.hindsight.missing}, or pass --vouch if you know that none is missing."
             return f"Too little data: {gain}, but {self.hindsight.cause}. {fix}"
         fragile = f" It is fragile: {', and '.join(self.weaknesses)}." if self.weaknesses else ""
-        return f"Skill: {gain}, which {luck} seldom does (p = {tests.p_value:.3f}).{fragile}"
+        return f"Skill: {gain}, which {luck} seldom does ({p_value_text(tests.p_value)}).{fragile}"
 
     def figures(self) -> list[list[str]]:
         """Return the rows of the table of metrics as text, each beginning with the name of its replay."""

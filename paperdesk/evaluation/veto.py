@@ -6,6 +6,7 @@ against it, but is never evidence in its favour.
 
 from datetime import date
 
+from ..reporting.text import p_value_text
 from .promotion import DEGENERATE, PASSED, REJECTED, PairedComparison, PromotionDecision, ReturnSeries, p_value_of_lead
 
 VETO_LEVEL = 0.05  # the highest p-value of the champion's lead at which a challenger is clearly worse
@@ -28,7 +29,8 @@ def rolling_decision(challenger: ReturnSeries, champion: ReturnSeries | None, tr
         return PromotionDecision(REJECTED, f"{loss}, which is ruinous.", figures)
     p_value = p_value_of_lead(comparison.champion, comparison.challenger) if is_behind else 1.0
     if p_value <= VETO_LEVEL:
-        reason = f"{loss}, and the champion {old.total_return:+.2%}, a lead that luck seldom gives (p = {p_value:.3f})."
+        rarity = f"a lead that luck seldom gives ({p_value_text(p_value)})"
+        reason = f"{loss}, and the champion {old.total_return:+.2%}, {rarity}."
         return PromotionDecision(REJECTED, reason, figures | {"p_value": p_value})
     reason = f"It has learned from newer bars, up to {trained_until}, and is neither broken nor clearly worse."
     return PromotionDecision(PASSED, reason, figures)

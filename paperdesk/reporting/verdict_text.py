@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..evaluation.promise import FIGURES
+from .text import p_value_text
 
 CHECK_HEADINGS = ["", "Promised", "Actual"]
 
@@ -31,7 +32,7 @@ def answers_of(verdict: dict[str, Any]) -> list[Answer]:
 def _skill(verdict: dict[str, Any]) -> Answer:
     sentences = [verdict["reason"]]
     if verdict["p_value_alone"] is not None and verdict["p_value_alone"] < 1:
-        alone, corrected = (_p_text(verdict[key]) for key in ("p_value_alone", "p_value"))
+        alone, corrected = (p_value_text(verdict[key]) for key in ("p_value_alone", "p_value"))
         among = f"Alone, {alone}. Corrected for the desk's {verdict['trials']:,} accounts, {corrected}."
         sentences.append(among if verdict["trials"] > 1 else f"However often you look, {alone}.")
     kinds = {"in_sample": "that its model was trained on", "caught_up": "that were decided late, while catching up"}
@@ -54,10 +55,6 @@ def _tracking(verdict: dict[str, Any]) -> Answer:
         rows.append([label, pattern.format(check["promised"]), pattern.format(check["actual"])])
     short = {True: "Yes.", False: "No.", None: "Not known yet."}[on_track]
     return Answer("Is it doing what was promised?", short, sentences, on_track, tuple(rows))
-
-
-def _p_text(p_value: float) -> str:
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def _rounded(days: int) -> str:
