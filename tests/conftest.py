@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import time
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ from paperdesk.redaction import known_secrets
 from tests.feeds.standins import StandIns
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+# A shell's background job inherits an ignored Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

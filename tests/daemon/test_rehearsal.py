@@ -157,7 +157,7 @@ def test_nothing_is_lost_or_doubled_by_kills(cli, monkeypatch):
 @pytest.mark.parametrize("symbols", ["", "PNW,SCG"])
 def test_the_pairs_agent_on_real_utilities(cli, real_data, symbols):
     data = f"--data {real_data / 'us-utilities'} --market us" + (f" --symbols {symbols}" if symbols else "")
-    brief = "--set rounds=4 --set hurdle=0 --slippage 1"  # under the estimated costs, so brief a training leaves it idle
+    brief = "--set rounds=4 --set hurdle=0 --slippage 1"  # or so brief a training would leave it idle
     trained = cli(f"train pairs {data} --from 2010-01-01 --to 2015-12-31 --out model {brief} --json").json
     assert trained["facts"]["candidates"][0]["verdict"] == ("not cointegrated" if symbols else "passed")
     configure(real_data / "us-utilities", one=f'agent = "pairs", market = "us", model = "model", symbols = "{symbols}"')
