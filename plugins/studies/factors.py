@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from paperdesk import Panel
 from paperdesk.factor_sheet.evaluator import FactorEvaluator
 from paperdesk.learning.model import Model
+from paperdesk.market.sizes import SIZE_FIELDS
 from paperdesk.metrics.performance import Metric
 from paperdesk.reporting.charts import LEGEND
 
@@ -125,7 +127,7 @@ class _Pools:
 
     @cached_property
     def before_test(self) -> FactorEvaluator:
-        panel, split = self.context.history.panel(), self.context.split
+        panel, split = _scored_panel(self.context), self.context.split
         rows = panel.rows(split.first, split.train_to)
         return FactorEvaluator(panel[: rows.stop], rows)
 
@@ -186,8 +188,13 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
     yield context.verdict(effort)
 
 
+def _scored_panel(context: StudyContext) -> Panel:
+    """Return the bars with the data's share counts, which a pool's formulas and the size style read."""
+    return context.history.panel(optional_fields=SIZE_FIELDS)
+
+
 def _test_evaluator(context: StudyContext) -> FactorEvaluator:
-    panel = context.history.panel()
+    panel = _scored_panel(context)
     return FactorEvaluator(panel, panel.rows(context.split.test_from, context.split.last))
 
 

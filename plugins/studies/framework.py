@@ -269,9 +269,10 @@ class StudyContext:
         if (folder / MANIFEST).exists():
             return Model.load(folder)
         seeds = self.seeds or (self.sized(1, 3) if costly else self.sized(2, 5))
+        validate_from = None if variant.get("validation_share") == 0 else split.validate_from
         return research.train(
             self.agent, self.history, split.first, split.train_to, params={**effort, **self.params, **variant},
-            terms=terms, validate_from=split.validate_from, seeds=seeds, out=folder, progress=self.progress,
+            terms=terms, validate_from=validate_from, seeds=seeds, out=folder, progress=self.progress,
         )  # fmt: skip
 
     def search(self, name: str, variant: Settings, effort: Settings, trials: int, terms: Terms | None) -> pd.DataFrame:

@@ -108,7 +108,7 @@ def _trained_for(context: StudyContext, lengths: Sequence[int]) -> Model:
         _trained_for(context, shorter)
         folder.mkdir()
         shutil.copy(context.store.model(_episodes_name(shorter[-1])) / CHECKPOINT, folder)
-    # As in the source, no validation ends the training early.
+    # As in the source, no validation ends the training early or chooses an earlier round.
     variant = {"preset": "ev_tq", "episodes": episodes, "validation_share": 0, "patience": 10_000}
     return _paper_model(context, folder.name, variant)
 

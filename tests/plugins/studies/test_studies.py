@@ -9,6 +9,7 @@ from filelock import FileLock
 from statsmodels.tsa.stattools import adfuller, coint
 
 from paperdesk import api, research
+from paperdesk.learning.model import Model
 
 DAILY = "--from 2016-01-01 --to 2018-12-31"
 PAIRS = "study pairs --data data --market us --out out --seeds 1 --set rounds=1 --set windows=[5,30] --set warm_up=5"
@@ -117,7 +118,7 @@ def test_istg(cli):
     fetch(cli, "cn", f"{stocks(5)} --from 2016-01-01 --to 2018-02-28 --set pattern=trends")
     tiny = "accounts=4 episode=10 batch=8 rounds=1 warm_up=2 channels=[2,2,2] hidden=[4] memory=100"
     study = "study istg --data data --market cn --out out --seeds 1 --folds 1 --test-from 2017-11-01 --json"
-    report = cli(study, *(f"--set={each}" for each in tiny.split())).json
+    report = cli(study, "--validate-from=2017-08-01", *(f"--set={each}" for each in tiny.split())).json
     assert {each["span"] for each in report["tables"]["alone"]} == {"2017-2018", "2017", "2018"}
     assert [settings(name)["start_held"] for name in ("ev_tq", "ev_tqh")] == [0, 0.5]
     each = cli("replay istg --data data --market cn --from 2018-01-01 --model out/models/ev_tqh --each --json").json
@@ -126,6 +127,8 @@ def test_istg(cli):
     assert alone["stock_return_std"] == pytest.approx(each["deviation"]["total_return"])
     played = [each["played"] for each in report["tables"]["episodes"]]
     assert 40 <= played[0] < 80 and 400 <= played[1] < 440
+    validated = [bool(Model.load(Path("out/models", name)).manifest.validate_from) for name in ("ev_tq", "ev_tq-400")]
+    assert validated == [True, False]
     assert report["finished"] == report["planned"] == 27
 
 
@@ -163,6 +166,8 @@ def test_factors(cli):
     pd.DataFrame({"index": "MINE", "symbol": members, "joined": "2015-01-01", "left": ""}).to_csv(
         "data/members.csv", index=False
     )
+    shares = {"symbol": members, "known_at": "2015-01-01", "float_shares": [1e8 * (1 + n) for n in range(12)]}
+    pd.DataFrame(shares).to_csv("data/fields.csv", index=False)
     study = "study factors --data data --market cn --universe MINE --out out --seeds 1 --folds 1 --json"
     report = cli(study, *(f"--set={each}" for each in tiny.split())).json
     assert len({(each["search"], each["encoder"]) for each in report["tables"]["pairings"]}) == 16
