@@ -59,6 +59,7 @@ class TrainingData(NamedTuple):
     windows: Windows
     unit: float  # the standard deviation of a bar's return, which scales the rewards
     extra_costs: np.ndarray  # as TradingCost.extra returns them
+    chance_returns: np.ndarray  # each symbol's return in a bar that the rewards leave out
 
 
 class MinuteEnv(BrokerEnv):
@@ -116,7 +117,8 @@ class MinuteEnv(BrokerEnv):
         self.last_targets[:] = targets
         self.broker.advance()
 
-        change = self.equity - before
+        luck = self._positions["quantity"] * prices * self._data.chance_returns[self.column]
+        change = self.equity - before - np.nan_to_num(luck)
         rewards = change if self._params.reward == "value" else change / before / self._data.unit
         bankrupt = self.equity < self._marks[self.row, self.column] * self._positions["min_buy"]
         if bankrupt.any():

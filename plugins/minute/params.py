@@ -7,13 +7,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from paperdesk import LearningAgent, Range
 from paperdesk.learning.settings import DQNSettings, EpisodeLength
 
-_SOURCE_DESIGN = {"drifts": False, "indicator_scale": 1.0, "keep": "best", "min_t": None}
+_SOURCE_DESIGN = {"drifts": False, "indicator_scale": 1.0, "demean": False, "keep": "best", "min_t": None}
 
 
 class MinuteParams(LearningAgent.Params, DQNSettings):
     """The size of the minute agent's network, its trading rules, its reward, and how it learns."""
 
-    window: int = Field(12, ge=2, le=64)  # bars that the network sees
+    window: int = Field(6, ge=2, le=64)  # bars that the network sees
     drifts: bool = True  # it also sees six averages of the returns, in units of their noise
     indicator_scale: float = Field(0.1, ge=0, le=1)  # of the bars and indicators; small, so that it fits less noise
     cells: int = Field(16, ge=1, le=512)  # units of the LSTM
@@ -25,9 +25,10 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     bell: NonNegativeInt | None = 5  # minutes before the close from which it is flat; none to hold overnight
     min_order: PositiveInt | None = None  # a repeated buy or sell invests idle cash worth at least this many shares
     entry: Literal["market", "limit"] = "market"  # `limit` opens a position only at the last close or better
-    min_t: float | None = Field(2.0, ge=0, le=100)  # it stays flat unless its validation returns had this t-statistic
+    min_t: float | None = Field(1.0, ge=0, le=100)  # it stays flat unless its validation returns had this t-statistic
 
     reward: Literal["return", "value"] = "return"  # the change in value, in units of a bar's usual move or unscaled
+    demean: bool = True  # the reward leaves out a symbol's mean return in training, unless that is beyond chance
     accounts: int = Field(128, ge=1, le=4_096)  # simulated accounts that each seed trains on at once
     episode: EpisodeLength | None = 100  # bars, from a random one; without it, the accounts share one pass
     validation_share: float = Field(0.25, ge=0, lt=1)  # the last part of the span, on which it does not learn
@@ -36,13 +37,12 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
     sharpe_of: Literal["bars", "days"] = "bars"  # with keep=best, the returns whose Sharpe ratio chooses the round
 
     double: bool = True
-    prioritised: bool = True
     loss: Literal["squared", "log-cosh"] = "log-cosh"  # log-cosh keeps a few wild minutes from deciding the fit
-    batch: int = Field(256, ge=1, le=8_192)
-    discount: float = Field(0.98, ge=0, lt=1)
+    batch: int = Field(512, ge=1, le=8_192)
+    memory: int = Field(256_000, ge=1, le=5_000_000)  # all the transitions of the default rounds
+    discount: float = Field(0.99, ge=0, lt=1)
     epsilon: float = Field(0.8, ge=0, le=1)
-    averaging: PositiveInt | None = 200
-    weight_decay: float = Field(0.1, ge=0, le=10)
+    averaging: PositiveInt | None = 50  # a slower target would pass rewards back over too few bars
     warm_up: NonNegativeInt = 20
     rounds: PositiveInt = 20
     patience: PositiveInt = 20  # with keep=best, the rounds without a better validation after which a seed stops
@@ -54,7 +54,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
         "learning_rate": Range(1e-5, 1e-2, log=True),
         "discount": Range(0.8, 0.999),
         "dropout": Range(0.0, 0.5),
-        "batch": Range(32, 256, log=True),
+        "batch": Range(32, 1_024, log=True),
     }
     presets: ClassVar[Any] = {
         "paper": {
@@ -62,7 +62,7 @@ class MinuteParams(LearningAgent.Params, DQNSettings):
             "window": 21, "cells": 35, "hidden": 16, "dropout": 0.2, "head": "plain",
             "hold": "keep", "min_order": 100, "bell": None, "reward": "value", "episode": None, "sharpe_of": "days",
             "loss": "squared", "batch": 64, "discount": 0.95, "learning_rate": 0.001,
-            "weight_decay": 0, "averaging": None, "memory": 100_000, "epsilon": 0.1, "rounds": 50, "patience": 6,
+            "prioritised": True, "averaging": None, "memory": 100_000, "epsilon": 0.1, "rounds": 50, "patience": 6,
             # A step is 32 transitions and one update.
             "accounts": 32, "epsilon_steps": 3_125, "target_every": 32, "beta_steps": 30_000,
         }

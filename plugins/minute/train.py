@@ -14,13 +14,14 @@ from paperdesk.market.indicator_chunks import has_volume
 from paperdesk.market.venues import VENUES, currency_of
 
 from .costs import TradingCost
-from .env import MinuteEnv, TrainingData
+from .env import MinuteEnv, TrainingData, must_be_flat
 from .features import WARM_UP_BARS, Windows, input_names
 from .network import MinuteNetwork
 from .params import MinuteParams
 
 _MIN_BARS, _MAX_BARS = 300, 2**24
 _VALIDATION_BARS = 390  # that each validation account plays
+_REAL_DRIFT_T = 3  # the t-statistic beyond which a symbol's mean return counts as more than chance
 _ALWAYS = 0.98  # the share of bars on one side beyond which a policy counts as constant
 
 
@@ -56,7 +57,8 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
     reward_unit = unit if params.reward == "return" else 1 / cash
     cost = TradingCost.measured(panel[: span.stop], training.terms, reward_unit)
 
-    data = TrainingData(panel, training.terms, windows, unit, cost.extra(panel))
+    chance = _chance_returns(panel[span.start : span.stop], params.bell) * params.demean
+    data = TrainingData(panel, training.terms, windows, unit, cost.extra(panel), chance)
     make_env = partial(MinuteEnv, data, params, seeds=len(training.seeds))
     train_env = make_env(train_spans, accounts=params.accounts, episode=params.episode or 0)
     eval_env = make_env(eval_spans, accounts=max((eval_spans[:, 2] - eval_spans[:, 1]).sum() // _VALIDATION_BARS, 1))
@@ -86,6 +88,18 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
     return training.model(
         params, validation, fitted.tensors, features=names, steps=fitted.steps, metrics=metrics, facts=facts
     )
+
+
+def _chance_returns(panel: Panel, bell: int | None) -> np.ndarray:
+    """Return each symbol's mean return over the bars in which it may be held, or zero where that is beyond chance.
+
+    A position's value adds up the rewards of many bars. A tiny lucky mean would so tilt the policy far to one side.
+    """
+    prices = panel.adjusted()
+    returns = (prices[1:] / prices[:-1] - 1)[~must_be_flat(panel, bell)[:-1]]
+    sums, squares = np.nansum(returns, axis=0), np.nansum(returns**2, axis=0)
+    is_chance = sums**2 < _REAL_DRIFT_T**2 * squares
+    return np.where(is_chance, sums / np.isfinite(returns).sum(axis=0).clip(1), 0)
 
 
 def _runs(usable: np.ndarray, rows: range) -> np.ndarray:

@@ -12,6 +12,8 @@ from paperdesk.plugins.minute.agent import Minute
 from paperdesk.plugins.minute.costs import TradingCost
 from paperdesk.plugins.minute.env import MinuteEnv, TrainingData
 from paperdesk.plugins.minute.features import Windows, input_names
+from paperdesk.plugins.minute.network import Action
+from paperdesk.plugins.minute.train import _chance_returns
 
 from paperdesk import Terms, load_panel
 from paperdesk.files.dataset import Dataset
@@ -149,6 +151,24 @@ def test_real_windows_have_the_same_bits_from_any_trailing_window_and_no_jump_at
     assert abs(raw[1] / raw[0] - 1) < 0.05
 
 
+def test_a_lucky_mean_return_earns_no_reward_and_a_real_one_does():
+    minutes = MINUTES[:390]
+    zigzag = 0.001 * (-1.0) ** np.arange(len(minutes))
+    closes = {name: 50 * np.cumprod(1 + zigzag + drift) for name, drift in {"LUCKY": 5e-5, "REAL": 5e-4}.items()}
+    panel = build_panel(Dataset(bars_of(closes, times=minutes)), "us")
+    chance = _chance_returns(panel, None)
+    assert chance == pytest.approx([5e-5, 0], abs=3e-6)
+
+    def reward_of_holding(chance):
+        data = TrainingData(panel, Terms(costs="none"), None, 1, None, chance)
+        environment = MinuteEnv(data, Minute.Params(bell=None), np.array([[0, 1, len(panel)]]), 1, 1)
+        environment.reset([])
+        return sum(environment.step(np.array([Action.BUY]))[1].item() for _ in range(environment.length))
+
+    assert reward_of_holding(0 * chance) == pytest.approx(390 * 5e-5, abs=0.002)
+    assert reward_of_holding(chance) == pytest.approx(0, abs=0.002)
+
+
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
     panel = build_panel(Dataset(drifting()), "us")
@@ -157,7 +177,7 @@ def test_the_training_environment_and_the_agent_keep_the_same_books(preset):
     result = replay(agent, panel, first=pd.Timestamp(MINUTES[2_000], tz="UTC"))
 
     windows = Windows(panel, model.manifest.features, params.window, params.indicator_scale)
-    data = TrainingData(panel, Terms(), windows, 1, read_facts(model, TradingCost).extra(panel))
+    data = TrainingData(panel, Terms(), windows, 1, read_facts(model, TradingCost).extra(panel), np.zeros(1))
     environment = MinuteEnv(data, params, np.array([[0, 2_000, len(panel)]]), 1, 1)
     environment.to(CPU)
     states = environment.reset([])
@@ -242,7 +262,7 @@ def test_it_trades_only_members_with_volume_and_a_later_listing_changes_nothing(
 def test_a_pass_plays_nearly_every_bar_and_always_the_newest(symbols, accounts):
     panel, params = planted("noise", 0, 3, symbols, 10, 0, intraday=True), Minute.Params()
     spans = np.array([(column, 100, len(panel)) for column in range(symbols)])
-    environment = MinuteEnv(TrainingData(panel, Terms(), None, 1, None), params, spans, 1, accounts)
+    environment = MinuteEnv(TrainingData(panel, Terms(), None, 1, None, None), params, spans, 1, accounts)
     starts = environment.reset([])[0, :, 0]
     assert starts.max() + environment.length == len(panel) - 1
     assert len(starts) * environment.length > 0.97 * symbols * (len(panel) - 101)
