@@ -220,7 +220,8 @@ def _score(evaluator: FactorEvaluator, model: Model) -> dict[str, Any]:
 def _means(context: StudyContext, pairings: Sequence[Experiment]) -> ExperimentResult:
     table = pd.DataFrame(run.labels | context.store.finish(run).rows[0] for run in pairings)
     figures = [*_FIGURES[1:], *_TOP_DECILE.values()]
-    means = [table[figures].astype(float).groupby(table[label], sort=False).mean() for label in PAIRINGS.labels]
+    table = table.astype(dict.fromkeys(figures, float))
+    means = [pd.DataFrame(table.groupby(label, sort=False)[figures].mean()) for label in PAIRINGS.labels]
     return ExperimentResult(rows=pd.concat(means).reset_index(names="of").to_dict("records"))
 
 
