@@ -19,7 +19,8 @@ import time
 from contextlib import closing
 from datetime import date, timedelta
 from functools import partial
-from itertools import cycle
+from itertools import cycle, zip_longest
+from operator import ne
 from pathlib import Path
 
 os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")  # a pool of threads does not survive a fork
@@ -141,8 +142,8 @@ RECORD = {
     "entry": "account_id, bar, symbol, event, reason, cause, wanted, quantity, price, fee, cash, "
     '"order", kind, "limit", stop, "left"',
     "setting": "id, account_id, since, model",
-    # A step's own hash also covers each restart, so it differs. The first days' bars went through an older format.
-    "inputs WHERE after_step ISNULL AND date(bar, 'unixepoch') > '2022-01-07'": "account_id, bar, field, digest",
+    # A step's own hash also covers each restart, so it differs.
+    "inputs WHERE after_step ISNULL": "account_id, bar, field, digest",
     **dict.fromkeys(["position", "waiting", "orderdigest", "books", "challenge"], "*"),
 }
 # A round's kills, in the order in which its work comes: each phase, its share of them, and the most calls spared.
@@ -203,6 +204,12 @@ def in_older_format(ledger: Path, older: Path) -> None:
                 old.execute(insert, (row.account_id, row.bar, symbol, row.received_at, *bar))
 
 
+def replace_ledger(ledger: Path, other: Path) -> None:
+    for part in ledger.parent.glob(f"{DATABASE}*"):
+        part.unlink()
+    shutil.copy(other, ledger)
+
+
 def hashes_of(ledger: Path) -> set[bytes]:
     with closing(sqlite3.connect(ledger)) as connection:
         return {step_hash for (step_hash,) in connection.execute("SELECT hash FROM step")}
@@ -244,9 +251,7 @@ class Ordeal:
         phases = cycle(["backup", "migration", "migration"])
         while self.lives.kills["migration"] < 2 * count:
             if revision_of(ledger) == REVISION:
-                for part in ledger.parent.glob(f"{DATABASE}*"):
-                    part.unlink()
-                shutil.copy(older, ledger)
+                replace_ledger(ledger, older)
             for earlier in sorted(ledger.parent.glob("backups/format-*"))[:-1]:  # each upgrade searches them all
                 earlier.unlink()
             self._live(Aim(next(phases), 0, self._random.random()), copies=False)
@@ -277,6 +282,9 @@ def main(kills: int = 1_000, seed: int = 0) -> bool:
     with tempfile.TemporaryDirectory(prefix="paperdesk-kills-") as scratch:
         calm, killed = desk_in(Path(scratch, "calm")), desk_in(Path(scratch, "killed"))
         prepare(calm)
+        # The older format has no cost estimates, from which sarl learns online. So both desks must go through it.
+        in_older_format(calm.state_dir / DATABASE, calm.folder / "older.sqlite")
+        replace_ledger(calm.state_dir / DATABASE, calm.folder / "older.sqlite")
         (ordeal := Ordeal(killed, kills, seed)).run()
         rehearse(calm, ordeal.last)
         record, expected = record_of(killed), record_of(calm)
@@ -284,7 +292,8 @@ def main(kills: int = 1_000, seed: int = 0) -> bool:
             audits = {
                 each.name: LedgerVerifier(killed, ledger, each, lambda _: None).run() for each in ledger.accounts()
             }
-    differing = [table for table in RECORD if record[table] != expected[table]]
+    unequal = {table: [pair for pair in zip_longest(record[table], expected[table]) if ne(*pair)] for table in RECORD}
+    differing = {table: repr(pairs[0]) for table, pairs in unequal.items() if pairs}
     promoted = [challenge[1] for challenge in record["challenge"] if "promoted" in challenge]
     summary = {"kills": ordeal.lives.kills, "promotions": len(promoted), "differing": differing, "verify": audits}
     print(json.dumps(summary, indent=2))
