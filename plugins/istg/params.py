@@ -152,6 +152,7 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
             raise ValueError("the holding head has no dueling form. Set head=plain, or leave out dueling.")
         for key in () if self.is_optimized else _OPTIMIZED_ONLY:
             default = type(self).model_fields[key].default
+            # A model stores a narrow universe's default, and must still be able to switch to portfolio=equal.
             if getattr(self, key) not in (default, _NARROW_UNIVERSE.get(key, default)):
                 raise ValueError(f"{key} does not apply to portfolio=equal. Set portfolio=optimized, or leave it out.")
         return self
