@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from paperdesk.reporting.text import p_value_text
+from paperdesk.metrics.p_values import p_value_text
 
 from ..output import coloured_return, plain, pluralised, table
 

@@ -7,9 +7,9 @@ from typing import Self
 
 from ..errors import join_names
 from ..metrics.edge import Edge
+from ..metrics.p_values import p_value_text
 from ..metrics.returns import is_ruin, sharpe_of
 from ..metrics.significance import TrialBootstrap, deflated_sharpe, p_value_of
-from ..reporting.text import p_value_text
 from .trial_log import Rival
 
 LEVEL = 0.05  # a p-value below this gives the verdict "skill"

@@ -16,10 +16,10 @@ from ..errors import agent_errors
 from ..market.panel import Panel
 from ..metrics.edge import WARM_UP, edge_of, invested_by_period
 from ..metrics.factor_returns import HOLD, AddSizes, FactorReturns, factor_returns
+from ..metrics.p_values import p_value_text
 from ..metrics.returns import daily_returns, drawdown_of, is_ruin, period_returns, total_of
 from ..metrics.significance import p_value_of
 from ..replay import replay
-from ..reporting.text import p_value_text
 
 MIN_PERIODS = 20
 PASSED, REJECTED, DEGENERATE, TOO_LITTLE = "passed", "rejected", "degenerate", "too little data"

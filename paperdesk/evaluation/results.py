@@ -22,11 +22,11 @@ from ..market.venues import VENUES
 from ..metrics.edge import Edge, yearly_attribution
 from ..metrics.factor_returns import SHORT_RATE, FactorReturns
 from ..metrics.forbidden import Forbidden, describe_forbidden
+from ..metrics.p_values import p_value_text
 from ..metrics.performance import COMPACT_METRICS, METRICS
 from ..metrics.returns import daily_returns, drawdown_of, sharpe_of, total_of
 from ..metrics.significance import sharpe_interval
 from ..metrics.smoothness import Smoothness, describe_smoothness, too_smooth
-from ..reporting.text import p_value_text
 from .agent_spec import AgentSpec
 from .backtest import describe_defects, describe_seeds, describe_symbols
 from .benchmarks import BenchmarkResult, index_result

@@ -6,7 +6,7 @@ against it, but is never evidence in its favour.
 
 from datetime import date
 
-from ..reporting.text import p_value_text
+from ..metrics.p_values import p_value_text
 from .promotion import DEGENERATE, PASSED, REJECTED, PairedComparison, PromotionDecision, ReturnSeries, p_value_of_lead
 
 VETO_LEVEL = 0.05  # the highest p-value of the champion's lead at which a challenger is clearly worse

@@ -85,8 +85,3 @@ def describe_inconsistencies(findings: Sequence[str], limit: int) -> list[str]:
 
 def to_the_minute(iso_time: str) -> str:
     return iso_time[:16].replace("T", " ")
-
-
-def p_value_text(p_value: float) -> str:
-    """Return text such as "p = 0.042". A tiny value is given as a bound, since no test can show a p of zero."""
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

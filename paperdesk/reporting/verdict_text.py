@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..evaluation.promise import FIGURES
-from .text import p_value_text
+from ..metrics.p_values import p_value_text
 
 CHECK_HEADINGS = ["", "Promised", "Actual"]
 

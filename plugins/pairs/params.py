@@ -148,7 +148,7 @@ class PairsParams(LearningAgent.Params, DQNSettings):
         else:
             is_book = bool(self._changed(_BOOK_KEYS)) or not (symbols == 2 or self._changed(_SINGLE_KEYS))
         defaults = {"selection": "book"} if is_book else _SINGLE
-        given = self.model_dump(include=self.model_fields_set)
+        given = self.model_dump(exclude_unset=True)
         return validated(type(self), defaults | given, "The parameters of pairs")
 
     def _changed(self, keys: tuple[str, ...]) -> list[str]:
