@@ -151,6 +151,7 @@ def test_the_views_fit_80_columns_and_explain_a_cut_and_a_lack_of_trade(cli):
     assert cli("why a-very-long-acount-name").refused(f"Did you mean '{name}'")
 
 
+@pytest.mark.slow
 def test_the_example_config_works_as_it_is(cli):
     Path("config.toml").write_text((Path(__file__).parents[2] / "config.example.toml").read_text())
     accounts = cli("run --from 2024-03-04 --to 2024-03-04 --json").json["accounts"]

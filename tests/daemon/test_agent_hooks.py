@@ -49,6 +49,7 @@ def save_market(*industries):
 
 
 @pytest.mark.parametrize("keys", ["", ', series = "history"'])
+@pytest.mark.slow
 def test_the_daemon_trains_and_trades_with_industries_and_optional_fields(cli, keys):
     save_market("oil", "gas", None)
     configure(one=f'agent = "witness.py:Witness", market = "us", train_days = 20{keys}')

@@ -58,6 +58,7 @@ def test_nonsense_from_a_hook_or_a_feed_stops_only_its_own_account(cli, monkeypa
     assert books_of("sound") == books_alone(cli, monkeypatch, FEBRUARY)
 
 
+@pytest.mark.slow
 def test_one_run_outlives_crashes_hangs_and_leaks(cli, monkeypatch):
     agents = {name: FATAL[name] for name in ("decide:segfault", "decide:sleep_with_gil", "decide:slow_leak")}
     feeds = {name: FATAL_FEEDS[name] for name in ["BrokenFeed:init:abort"]}

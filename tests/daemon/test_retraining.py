@@ -53,6 +53,7 @@ def test_when_the_pattern_flips_the_gate_promotes_and_the_rehearsal_repeats(cli,
     assert (history(cli), whole_record("again")) == (events, whole_record())
 
 
+@pytest.mark.slow
 def test_a_winner_is_not_judged_again_on_the_dates_that_chose_it(cli):
     write_model("stale", 1.0)
     configure_echo('model = "stale"\nretrain.every_days = 120\nretrain.test_days = 300', flips_on="2021-01-04")
@@ -66,6 +67,7 @@ def test_a_winner_is_not_judged_again_on_the_dates_that_chose_it(cli):
 
 
 @pytest.mark.parametrize("lasts", [True, False])
+@pytest.mark.slow
 def test_a_winner_first_trades_in_a_shadow_account(cli, lasts):
     write_model("stale", 1.0 if lasts else -1.0)
     flips_on = "2021-01-04" if lasts else "2022-04-05"
