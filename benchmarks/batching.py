@@ -22,7 +22,7 @@ def scores(accounts: int, batch: int, seconds: float) -> list[tuple[float, float
         seen.append((time.monotonic() - began, float(remark.split()[-1])))
 
     params = Istg.Params(accounts=accounts, batch=batch, rounds=1_000, patience=1_000, episode=max(50, 400 // accounts))
-    params = params.for_training(len(PANEL.symbols))
+    params = Istg.training_params(params, PANEL.symbols)
     Istg.train(params, Training("istg", PANEL, 0, seeds=range(5), deadline=began + seconds, progress=note))
     return seen
 

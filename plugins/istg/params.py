@@ -127,7 +127,7 @@ class IstgParams(LearningAgent.Params, DQNSettings, PortfolioParams):
         return {"portfolio": "equal", "rebalance": "daily", "anomalies": False} | super().migrated(stored)
 
     def for_training(self, symbols: int) -> Self:
-        """Return the parameters with the defaults that suit a universe of so many symbols."""
+        """Return the parameters to train with. Under 100 symbols, `anomalies` and `max_turnover` default otherwise."""
         if symbols >= _MIN_WIDE_UNIVERSE:
             return self
         unset = {key: value for key, value in _NARROW_UNIVERSE.items() if key not in self.model_fields_set}

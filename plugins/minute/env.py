@@ -59,7 +59,7 @@ class TrainingData(NamedTuple):
     windows: Windows
     unit: float  # the standard deviation of a bar's return, which scales the rewards
     extra_costs: np.ndarray  # as TradingCost.extra returns them
-    chance_returns: np.ndarray  # each symbol's return in a bar that the rewards leave out
+    chance_returns: np.ndarray  # each symbol's mean return a bar, where it may be chance; rewards leave it out
 
 
 class MinuteEnv(BrokerEnv):
@@ -117,8 +117,8 @@ class MinuteEnv(BrokerEnv):
         self.last_targets[:] = targets
         self.broker.advance()
 
-        luck = self._positions["quantity"] * prices * self._data.chance_returns[self.column]
-        change = self.equity - before - np.nan_to_num(luck)
+        chance_gains = self._positions["quantity"] * prices * self._data.chance_returns[self.column]
+        change = self.equity - before - np.nan_to_num(chance_gains)
         rewards = change if self._params.reward == "value" else change / before / self._data.unit
         bankrupt = self.equity < self._marks[self.row, self.column] * self._positions["min_buy"]
         if bankrupt.any():

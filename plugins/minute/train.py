@@ -93,7 +93,7 @@ def train_minute(params: MinuteParams, training: Training) -> Model:
 def _chance_returns(panel: Panel, bell: int | None) -> np.ndarray:
     """Return each symbol's mean return over the bars in which it may be held, or zero where that is beyond chance.
 
-    A position's value adds up the rewards of many bars. A tiny lucky mean would so tilt the policy far to one side.
+    A position's value adds up the rewards of many bars. So even a tiny mean tilts the policy far to one side.
     """
     prices = panel.adjusted()
     returns = (prices[1:] / prices[:-1] - 1)[~must_be_flat(panel, bell)[:-1]]

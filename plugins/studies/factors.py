@@ -189,7 +189,7 @@ def runs(context: StudyContext) -> Iterator[Experiment]:
 
 
 def _scored_panel(context: StudyContext) -> Panel:
-    """Return the bars with the data's share counts, which a pool's formulas and the size style read."""
+    """Return the panel with any market caps and share counts, which mined formulas and the size factor may read."""
     return context.history.panel(optional_fields=SIZE_FIELDS)
 
 
